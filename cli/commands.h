@@ -1,0 +1,17 @@
+#pragma once
+
+#include <CLI/App.hpp>
+
+// Each adds one subcommand. Its callback reports failure by throwing: main prints the message.
+
+namespace memplan::cli {
+
+void add_trace_command(CLI::App& app);
+void add_plan_command(CLI::App& app);
+void add_verify_command(CLI::App& app);
+void add_embed_command(CLI::App& app);
+void add_compare_command(CLI::App& app);
+void add_report_command(CLI::App& app);
+void add_exec_command(CLI::App& app);
+
+}  // namespace memplan::cli

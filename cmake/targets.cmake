@@ -1,0 +1,36 @@
+# Settings that all of memplan's own targets share. None of them reaches a consumer.
+
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+find_package(Threads REQUIRED)
+
+function(memplan_configure target)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  set_target_properties(${target} PROPERTIES
+    CXX_EXTENSIONS OFF
+    CXX_VISIBILITY_PRESET hidden
+    VISIBILITY_INLINES_HIDDEN ON
+    POSITION_INDEPENDENT_CODE ON)
+  target_compile_options(${target} PRIVATE
+    -Wall -Wextra -Wshadow -Wno-missing-field-initializers
+    $<$<BOOL:${MEMPLAN_WARNINGS_AS_ERRORS}>:-Werror>)
+  if(MEMPLAN_SANITIZE)
+    target_compile_options(${target} PRIVATE
+      -fsanitize=${MEMPLAN_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+    target_link_options(${target} PRIVATE -fsanitize=${MEMPLAN_SANITIZE})
+  endif()
+endfunction()
+
+# A shared library memplan::NAME whose public headers are in ./include.
+function(memplan_add_library name)
+  add_library(memplan_${name} SHARED ${ARGN})
+  add_library(memplan::${name} ALIAS memplan_${name})
+  memplan_configure(memplan_${name})
+  set_target_properties(memplan_${name} PROPERTIES
+    EXPORT_NAME ${name}
+    SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+  target_include_directories(memplan_${name}
+    PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
+    PRIVATE src)
+endfunction()
