@@ -1,0 +1,58 @@
+#include "memplan/files.h"
+
+#include "formats/text.h"
+#include "formats/trace_json.h"
+#include "size_limits.h"
+#include "whole_file.h"
+
+namespace memplan {
+namespace {
+
+TraceOrPlans parse(std::string_view text) {
+  return read_trace_or_plans_json(JsonDocument(text).root());
+}
+
+Trace parse_trace(std::string_view text) {
+  TraceOrPlans content = parse(text);
+  if (Trace* trace = std::get_if<Trace>(&content)) return std::move(*trace);
+  throw Error("this is a plan, not a trace");
+}
+
+auto load(const std::filesystem::path& path, auto parse_text) {
+  const std::string text = read_whole_file(path, max_file_bytes);
+  return naming_file(path, [&] { return parse_text(text); });
+}
+
+}  // namespace
+
+void save_trace(const Trace& trace, const std::filesystem::path& path) {
+  write_whole_file(path, write_trace_json(trace));
+}
+
+Trace load_trace(const std::filesystem::path& path) {
+  return load(path, parse_trace);
+}
+
+void save_plans(const std::vector<Plan>& plans, const std::filesystem::path& path) {
+  write_whole_file(path, format_plans(plans));
+}
+
+std::vector<Plan> load_plans(const std::filesystem::path& path) {
+  return load(path, parse_plans);
+}
+
+TraceOrPlans load_trace_or_plans(const std::filesystem::path& path) {
+  return load(path, parse);
+}
+
+std::string format_plans(const std::vector<Plan>& plans) {
+  return write_plans_json(plans);
+}
+
+std::vector<Plan> parse_plans(std::string_view text) {
+  TraceOrPlans content = parse(text);
+  if (auto* plans = std::get_if<std::vector<Plan>>(&content)) return std::move(*plans);
+  throw Error("this is a trace, not a plan; `memplan plan` makes a plan from it");
+}
+
+}  // namespace memplan

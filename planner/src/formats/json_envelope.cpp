@@ -1,0 +1,65 @@
+#include "formats/json_envelope.h"
+
+#include "formats/text.h"
+#include "size_limits.h"
+
+namespace memplan {
+namespace {
+
+constexpr std::uint64_t current_version = 1;
+
+}  // namespace
+
+std::string_view format_of(JsonValue root) {
+  if (!root.has("format") || !root["format"].string().starts_with("memplan-")) {
+    throw Error("this is not a memplan file: it lacks a \"format\" such as \"memplan-trace\"");
+  }
+  const std::uint64_t version = root["version"].natural();
+  if (version == 0) root["version"].refuse("must be at least 1");
+  if (version > current_version) {
+    throw Error("the file has format version " + std::to_string(version) +
+                ", and this memplan reads up to version " + std::to_string(current_version) +
+                "; use a newer memplan");
+  }
+  return root["format"].string();
+}
+
+std::string open_envelope(std::string_view format) {
+  std::string out;
+  append(out, "{\"format\":\"", format, "\",\"version\":", current_version, ",\n");
+  return out;
+}
+
+void close_envelope(std::string& out) {
+  out += "}\n";
+  if (out.size() > max_file_bytes) {
+    throw Error("the JSON would pass the limit of " + std::to_string(max_file_bytes) + " bytes");
+  }
+}
+
+std::string json_hash(std::uint64_t hash) {
+  std::string text = "\"";
+  for (int shift = 60; shift >= 0; shift -= 4) text += "0123456789abcdef"[hash >> shift & 15];
+  return text + '"';
+}
+
+void Checksum::add_one(std::uint64_t number) {
+  for (int shift = 0; shift < 64; shift += 8) add_byte(number >> shift);
+}
+
+// The quoted form is the same before and after a save has replaced bytes that are not UTF-8.
+void Checksum::add_one(const std::string& name) {
+  for (const char byte : json_string(name)) add_byte(byte);
+}
+
+void Checksum::append_member(std::string& out) const {
+  append(out, ",\n\"checksum\":", json_hash(state_));
+}
+
+void Checksum::check(JsonValue root) const {
+  if (root["checksum"].hash() != state_) {
+    throw Error("the checksum does not match: the file was edited or damaged after it was saved");
+  }
+}
+
+}  // namespace memplan

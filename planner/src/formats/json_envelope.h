@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "formats/json_document.h"
+
+// What all our JSON files share: a format, a version and, for plans, a checksum.
+
+namespace memplan {
+
+/// The file's format name. Throws Error if it has none, or a version that we cannot read.
+std::string_view format_of(JsonValue root);
+
+/// The text of a file up to its own members.
+std::string open_envelope(std::string_view format);
+
+/// Ends the text. Throws Error if it is too large to read back.
+void close_envelope(std::string& out);
+
+/// As a JSON string, because many JSON tools round numbers past 2^53.
+std::string json_hash(std::uint64_t hash);
+
+/// 64-bit FNV-1a over values, not text, so that reformatting a file does no harm.
+class Checksum {
+ public:
+  void add(const auto&... values) { (add_one(values), ...); }
+  void append_member(std::string& out) const;
+  /// Throws Error unless the file's "checksum" member agrees.
+  void check(JsonValue root) const;
+
+ private:
+  void add_one(std::uint64_t number);
+  void add_one(const std::string& name);
+  void add_byte(std::uint8_t byte) { state_ = (state_ ^ byte) * 0x100000001b3; }
+
+  std::uint64_t state_ = 0xcbf29ce484222325;
+};
+
+}  // namespace memplan

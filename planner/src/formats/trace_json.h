@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "formats/json_document.h"
+#include "memplan/files.h"
+
+// Traces and plans as JSON. Both directions validate traces and verify plans.
+
+namespace memplan {
+
+std::string write_trace_json(const Trace& trace);
+std::string write_plans_json(const std::vector<Plan>& plans);
+TraceOrPlans read_trace_or_plans_json(JsonValue root);
+
+}  // namespace memplan

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "memplan/strategy.h"
+#include "timeline.h"
+
+namespace memplan {
+
+enum class GreedyOrder : std::uint8_t { size, lifetime, breadth };
+enum class GapChoice : std::uint8_t { first, smallest };
+
+Solution plan_naive(const Problem& problem);
+Solution plan_linear_scan(const Problem& problem);
+Solution plan_greedy(const Problem& problem, GreedyOrder order, GapChoice choice);
+Solution plan_storage_groups(const Problem& problem);
+Solution plan_exact(const Problem& problem);
+
+/// Sets the offsets of pinned buffers, and returns the first byte above them all.
+Bytes place_pins(std::span<const Buffer> buffers, Offsets& offsets);
+
+}  // namespace memplan

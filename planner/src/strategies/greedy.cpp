@@ -1,0 +1,87 @@
+// Takes buffers in a fixed order, and puts each in a gap among those already placed. The orders
+// by size and by breadth are from Pisarchyk and Lee's work on TensorFlow Lite.
+
+#include <algorithm>
+
+#include "order.h"
+#include "strategies/built_in.h"
+#include "strategies/occupancy.h"
+
+namespace memplan {
+namespace {
+
+// For each buffer, the rank by load of the busiest section that it touches.
+std::vector<Index> breadth_ranks(const Timeline& timeline, std::size_t buffers) {
+  const Index sections = timeline.sections();
+  std::vector<Index> minima(2 * sections);  // A segment tree.
+  Index rank = 0;
+  for (const Index section : order_by(sections, [&](Index s) { return -timeline.loads()[s]; })) {
+    minima[sections + section] = rank++;
+  }
+  for (Index node = sections - 1; node > 0; --node) {
+    minima[node] = std::min(minima[2 * node], minima[2 * node + 1]);
+  }
+  std::vector<Index> ranks(buffers, sections);
+  for (std::size_t i = 0; i < buffers; ++i) {
+    for (const Piece& piece : timeline.pieces_of(i)) {
+      for (Index left = sections + piece.first, right = sections + piece.last; left < right;
+           left /= 2, right /= 2) {
+        if (left % 2 == 1) ranks[i] = std::min(ranks[i], minima[left++]);
+        if (right % 2 == 1) ranks[i] = std::min(ranks[i], minima[--right]);
+      }
+    }
+  }
+  return ranks;
+}
+
+std::vector<Index> placing_order(std::span<const Buffer> buffers, const Timeline& timeline,
+                                 GreedyOrder kind) {
+  std::vector<Index> order =
+      order_by(buffers.size(), [&](Index i) { return -static_cast<Bytes>(buffers[i].size); });
+  if (kind == GreedyOrder::lifetime) {
+    stable_sort_by(order, [&](Index i) { return buffers[i].lower - buffers[i].upper; });
+  } else if (kind == GreedyOrder::breadth) {
+    const std::vector<Index> ranks = breadth_ranks(timeline, buffers.size());
+    stable_sort_by(order, [&](Index i) { return ranks[i]; });
+  }
+  return order;
+}
+
+Bytes choose_offset(std::span<const Range> free, Bytes alignment, GapChoice choice) {
+  Bytes chosen = align_up(free.back().begin, alignment);
+  Bytes least_room = unbounded;
+  for (const Range& range : free.first(free.size() - 1)) {
+    const Bytes offset = align_up(range.begin, alignment);
+    if (offset >= range.end || range.end - range.begin >= least_room) continue;
+    if (choice == GapChoice::first) return offset;
+    chosen = offset;
+    least_room = range.end - range.begin;
+  }
+  return chosen;
+}
+
+}  // namespace
+
+Solution plan_greedy(const Problem& problem, GreedyOrder order, GapChoice choice) {
+  const std::span<const Buffer> buffers = problem.buffers;
+  Budget budget(problem);
+  const Timeline timeline(buffers);
+  Occupancy occupancy(timeline, budget);
+  Offsets offsets(buffers.size());
+  for (std::size_t i = 0; i < buffers.size(); ++i) {
+    if (!buffers[i].pinned_offset) continue;
+    if (budget.exhausted()) return {};
+    offsets[i] = *buffers[i].pinned_offset;
+    occupancy.take(timeline.pieces_of(i), offsets[i]);
+  }
+  for (const Index i : placing_order(buffers, timeline, order)) {
+    if (buffers[i].pinned_offset) continue;
+    if (budget.exhausted()) return {};
+    const std::span<const Piece> pieces = timeline.pieces_of(i);
+    offsets[i] = choose_offset(occupancy.free_offsets(pieces), buffers[i].alignment, choice);
+    occupancy.take(pieces, offsets[i]);
+  }
+  return {std::move(offsets)};
+}
+
+}  // namespace memplan

@@ -1,0 +1,134 @@
+#include "memplan/suite.h"
+
+#include <algorithm>
+
+#include "memplan/error.h"
+#include "memplan/verify.h"
+#include "registry.h"
+#include "strategies/built_in.h"
+
+namespace memplan {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using Status = StrategyReport::Status;
+
+// What each strategy of the default suite may spend.
+constexpr std::uint64_t base_work = 100'000'000;
+constexpr std::uint64_t work_per_buffer = 500;
+
+std::vector<NamedStrategy> select_strategies(const std::string& name) {
+  std::vector<NamedStrategy> all = all_strategies();
+  if (name == "suite") return all;
+  std::string known = "suite";
+  for (const NamedStrategy& entry : all) {
+    if (entry.name == name) return {entry};
+    known.append(", ").append(entry.name);
+  }
+  throw Error("there is no strategy '" + name + "'; choose from " + known);
+}
+
+std::optional<Clock::time_point> deadline_of(const PlanOptions& options) {
+  if (!options.time_limit) return std::nullopt;
+  if (!(options.time_limit->count() >= 0)) throw Error("the time limit must be 0 seconds or more");
+  // A longer limit would overflow the clock.
+  const std::chrono::duration<double> century = std::chrono::years(100);
+  return Clock::now() +
+         std::chrono::duration_cast<Clock::duration>(std::min(*options.time_limit, century));
+}
+
+// Runs strategies one after another, and keeps the best verified plan.
+class Contest {
+ public:
+  Contest(std::span<const Buffer> buffers, const PlanOptions& options) : options_(options) {
+    problem_.deadline = deadline_of(options);
+    problem_.buffers = buffers;
+    problem_.bound = result_.bound = lower_bound_of(buffers);
+    problem_.capacity = options.capacity;
+    problem_.stop = options.stop;
+    problem_.report_peak = [this](std::uint64_t peak) { report_peak(peak); };
+    if (options.strategy == "suite" && !options.capacity && !options.time_limit) {
+      problem_.work_limit = base_work + work_per_buffer * buffers.size();
+    }
+  }
+
+  const StrategyReport& enter(const NamedStrategy& entry) {
+    StrategyReport& report = result_.reports.emplace_back();
+    report.name = entry.name;
+    if (is_over()) return report;
+    const Clock::time_point start = Clock::now();
+    try {
+      Solution solution = entry.strategy->solve(problem_);
+      report.status = solution.offsets ? Status::planned : Status::gave_up;
+      if (solution.offsets) report.peak = offer(std::move(*solution.offsets));
+      problem_.bound = std::max(problem_.bound, solution.proven_bound);
+    } catch (const std::bad_alloc&) {
+      throw;
+    } catch (const std::exception& error) {
+      report.status = Status::rejected;
+      report.error = error.what();
+    }
+    report.seconds = std::chrono::duration<double>(Clock::now() - start).count();
+    return report;
+  }
+
+  PlanResult finish() {
+    if (!has_plan_) {
+      Solution swept = plan_linear_scan(problem_);
+      offer(swept.offsets ? std::move(*swept.offsets) : *plan_naive(problem_).offsets);
+    }
+    result_.proven_bound = std::min(problem_.bound, result_.peak);
+    result_.proven_optimal = result_.proven_bound == result_.peak;
+    return std::move(result_);
+  }
+
+ private:
+  bool is_over() const {
+    if (options_.stop.stop_requested()) return true;
+    if (!has_plan_) return false;
+    if (problem_.deadline && Clock::now() >= *problem_.deadline) return true;
+    if (options_.run_all) return false;
+    if (!options_.capacity) return result_.peak <= problem_.bound;
+    return result_.peak <= *options_.capacity || problem_.bound > *options_.capacity;
+  }
+
+  std::uint64_t offer(Offsets offsets) {
+    const std::uint64_t peak = verify_offsets(problem_.buffers, offsets);
+    if (!has_plan_ || peak < result_.peak) {
+      has_plan_ = true;
+      result_.peak = peak;
+      result_.offsets = std::move(offsets);
+      problem_.best = result_.offsets;
+      report_peak(peak);
+    }
+    return peak;
+  }
+
+  void report_peak(std::uint64_t peak) {
+    if (peak >= reported_peak_) return;
+    reported_peak_ = peak;
+    if (options_.on_progress) options_.on_progress(peak);
+  }
+
+  const PlanOptions& options_;
+  Problem problem_;
+  PlanResult result_;
+  bool has_plan_ = false;
+  std::uint64_t reported_peak_ = UINT64_MAX;
+};
+
+}  // namespace
+
+PlanResult plan_buffers(std::span<const Buffer> buffers, const PlanOptions& options) {
+  const std::vector<NamedStrategy> strategies = select_strategies(options.strategy);
+  Contest contest(buffers, options);
+  for (const NamedStrategy& entry : strategies) {
+    const StrategyReport& report = contest.enter(entry);
+    if (report.status == Status::rejected && strategies.size() == 1) {
+      throw Error("strategy '" + report.name + "' failed: " + report.error);
+    }
+  }
+  return contest.finish();
+}
+
+}  // namespace memplan
