@@ -17,6 +17,12 @@ memplan_add_library(planner
   src/files.cpp
   src/plan.cpp
   src/registry.cpp
+  src/search/branching.cpp
+  src/search/pairwise_search.cpp
+  src/search/skyline.cpp
+  src/search/skyline_search.cpp
+  src/search/windows.cpp
+  src/strategies/exact.cpp
   src/strategies/greedy.cpp
   src/strategies/linear_scan.cpp
   src/strategies/naive.cpp
@@ -28,3 +34,14 @@ memplan_add_library(planner
   src/verify.cpp
   $<TARGET_OBJECTS:memplan_json>)
 target_link_libraries(memplan_planner PRIVATE memplan_whole_file)
+
+# Traces, plans and CSV files as one kind of thing, for the command. Not public either.
+add_library(memplan_buffer_set STATIC
+  src/formats/buffer_set.cpp
+  src/formats/buffers_json.cpp
+  src/formats/csv_cells.cpp
+  src/formats/csv_reader.cpp
+  src/formats/csv_writer.cpp
+  $<TARGET_OBJECTS:memplan_json>)
+memplan_configure(memplan_buffer_set)
+target_link_libraries(memplan_buffer_set PUBLIC memplan_whole_file memplan::planner)

@@ -42,7 +42,7 @@ std::vector<NamedStrategy> strategies_up_to(const Registration* registration) {
   std::vector<NamedStrategy> all = {
       {"linear-scan", &built_in<plan_linear_scan>.value},
       {"greedy-size", &built_in<plan_greedy, size, first>.value},
-      {"greedy-breadth", &built_in<plan_greedy, breadth, first>.value},
+      {"greedy-breadth", &built_in<plan_greedy, breadth, smallest>.value},
       {"greedy-lifetime", &built_in<plan_greedy, lifetime, first>.value},
       {"greedy-size-smallest-gap", &built_in<plan_greedy, size, smallest>.value},
       {"greedy-lifetime-smallest-gap", &built_in<plan_greedy, lifetime, smallest>.value},
@@ -51,6 +51,7 @@ std::vector<NamedStrategy> strategies_up_to(const Registration* registration) {
   for (const auto ours = std::ssize(all); registration; registration = registration->earlier) {
     all.insert(all.begin() + ours, {registration->name, registration->strategy.get()});
   }
+  all.push_back({"exact", &built_in<plan_exact>.value});
   return all;
 }
 

@@ -16,5 +16,8 @@ inline constexpr std::uint64_t max_arena_bytes = std::uint64_t{1} << 44;
 inline constexpr std::size_t max_events = 4'000'000;
 inline constexpr std::size_t max_name_bytes = 1 << 16;
 inline constexpr std::uint64_t max_file_bytes = std::uint64_t{128} << 20;
+inline constexpr std::size_t max_csv_lines = 2'000'000;
+inline constexpr std::size_t max_csv_columns = 16'384;
+inline constexpr std::size_t max_csv_gaps = 500'000;
 
 }  // namespace memplan

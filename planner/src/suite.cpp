@@ -47,7 +47,9 @@ class Contest {
     problem_.capacity = options.capacity;
     problem_.stop = options.stop;
     problem_.report_peak = [this](std::uint64_t peak) { report_peak(peak); };
-    if (options.strategy == "suite" && !options.capacity && !options.time_limit) {
+    // A heuristic that is chosen by name runs to its end.
+    const bool open_ended = options.strategy == "suite" || options.strategy == "exact";
+    if (open_ended && !options.capacity && !options.time_limit) {
       problem_.work_limit = base_work + work_per_buffer * buffers.size();
     }
   }

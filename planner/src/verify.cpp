@@ -43,19 +43,26 @@ const char* fault_of(const Buffer& buffer) {
 
 void check_each(std::span<const Buffer> buffers, const BufferNamer& namer) {
   std::uint64_t total = 0;
-  std::uint64_t highest_pin = 0;
+  std::uint64_t unpinned = 0;
+  std::uint64_t pinned_top = 0;
   for (std::size_t i = 0; i < buffers.size(); ++i) {
     const Buffer& buffer = buffers[i];
     if (const char* fault = fault_of(buffer)) throw Error(name_of(namer, i) + ": " + fault);
-    const std::uint64_t pin = std::max(highest_pin, buffer.pinned_offset.value_or(0));
-    for (const std::uint64_t bytes : {buffer.size, buffer.alignment - 1, pin - highest_pin}) {
-      if (bytes > max_total_bytes - total) {
+    const auto sum = [&](std::uint64_t a, std::uint64_t b) {
+      if (a > max_total_bytes || b > max_total_bytes - a) {
         throw Error(name_of(namer, i) + ": sizes, alignments and offsets add up to more than " +
                     "the limit of 2^62 bytes");
       }
-      total += bytes;
+      return a + b;
+    };
+    const std::uint64_t padded = sum(buffer.size, buffer.alignment - 1);
+    total = sum(total, padded);
+    if (buffer.pinned_offset) {
+      pinned_top = std::max(pinned_top, sum(*buffer.pinned_offset, buffer.size));
+    } else {
+      unpinned += padded;
     }
-    highest_pin = pin;
+    sum(pinned_top, unpinned);
   }
 }
 

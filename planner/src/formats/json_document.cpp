@@ -123,7 +123,7 @@ class JsonDocument::Builder {
 
 JsonDocument::JsonDocument(std::string_view text) {
   if (text.size() > max_file_bytes) refuse_past(max_file_bytes, "bytes");
-  refuse_utf16(text);
+  if (text.find('\0') != std::string_view::npos) refuse_as_binary();
   const std::size_t most_values = std::min(text.size() / 2 + max_depth, max_values);
   kinds_.reserve(most_values);
   payloads_.reserve(most_values);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <initializer_list>
 #include <string>
@@ -32,6 +33,7 @@ class JsonDocument {
 /// It is also the iterator over an array's elements.
 class JsonDocument::Value {
  public:
+  Value() = default;
   Value(const JsonDocument& document, std::size_t index) : document_(&document), index_(index) {}
 
   std::uint64_t natural(std::uint64_t max = UINT64_MAX) const;
@@ -47,8 +49,14 @@ class JsonDocument::Value {
   Value begin() const;
   Value end() const { return {*document_, after()}; }
   std::size_t size() const;
-  /// The element at a position, in an array that must have exactly `count`.
-  Value element(std::size_t position, std::size_t count) const;
+  /// The elements of an array that must have exactly this many.
+  template <std::size_t count>
+  std::array<Value, count> elements() const {
+    if (size() != count) refuse("must be a list of " + std::to_string(count) + " items");
+    std::array<Value, count> children{begin()};
+    for (std::size_t i = 1; i < count; ++i) children[i] = children[i - 1].end();
+    return children;
+  }
 
   Value operator*() const { return *this; }
   Value& operator++() { return *this = end(); }
@@ -64,8 +72,8 @@ class JsonDocument::Value {
   Value find(std::string_view key) const;
   std::string path() const;
 
-  const JsonDocument* document_;
-  std::size_t index_;
+  const JsonDocument* document_ = nullptr;
+  std::size_t index_ = 0;
 };
 
 using JsonValue = JsonDocument::Value;

@@ -1,7 +1,6 @@
 #include "formats/json_envelope.h"
 
 #include "formats/text.h"
-#include "size_limits.h"
 
 namespace memplan {
 namespace {
@@ -32,9 +31,7 @@ std::string open_envelope(std::string_view format) {
 
 void close_envelope(std::string& out) {
   out += "}\n";
-  if (out.size() > max_file_bytes) {
-    throw Error("the JSON would pass the limit of " + std::to_string(max_file_bytes) + " bytes");
-  }
+  check_saved_size(out);
 }
 
 std::string json_hash(std::uint64_t hash) {

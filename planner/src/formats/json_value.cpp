@@ -75,13 +75,6 @@ std::size_t JsonValue::size() const {
   return count;
 }
 
-JsonValue JsonValue::element(std::size_t position, std::size_t count) const {
-  if (size() != count) refuse("must be a list of " + std::to_string(count) + " items");
-  Value child = begin();
-  for (; position > 0; --position) ++child;
-  return child;
-}
-
 // Found by descending from the root, so that values need not carry it.
 std::string JsonValue::path() const {
   std::string path;

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "memplan/error.h"
+#include "size_limits.h"
 
 namespace memplan {
 
@@ -35,9 +36,20 @@ inline std::string excerpt(std::string_view text) {
   return shown + (text.size() > max_length ? "...'" : "'");
 }
 
-inline void refuse_utf16(std::string_view text) {
-  if (text.substr(0, 8).find('\0') != std::string_view::npos || text.starts_with("\xFF\xFE")) {
-    throw Error("the file is UTF-16 or binary; save it as UTF-8 text");
+inline std::string lower_case(std::string_view text) {
+  std::string lower(text);
+  for (char& c : lower) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  return lower;
+}
+
+[[noreturn]] inline void refuse_as_binary() {
+  throw Error("the file is UTF-16 or binary; save it as UTF-8 text");
+}
+
+/// We write no file that we would refuse to read.
+inline void check_saved_size(const std::string& text) {
+  if (text.size() > max_file_bytes) {
+    throw Error("the file would pass the limit of " + std::to_string(max_file_bytes) + " bytes");
   }
 }
 

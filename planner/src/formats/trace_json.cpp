@@ -40,17 +40,19 @@ void append_trace_members(std::string& out, const Trace& trace) {
   out += "]";
 }
 
+std::uint32_t read_index(JsonValue value) {
+  return static_cast<std::uint32_t>(value.natural(UINT32_MAX));
+}
+
 void read_event(JsonValue event, Trace& trace) {
-  const std::string_view tag = event.size() > 0 ? event.begin().string() : "";
+  using enum Event::Kind;
+  const std::string_view tag = event.begin() != event.end() ? event.begin().string() : "";
   if (tag == "a") {
-    trace.events.push_back(
-        {Event::Kind::allocate, static_cast<std::uint32_t>(trace.allocations.size())});
-    trace.allocations.push_back(
-        {event.element(1, 3).natural(max_arena_bytes),
-         static_cast<std::uint32_t>(event.element(2, 3).natural(UINT32_MAX))});
+    const auto [_, size, origin] = event.elements<3>();
+    trace.events.push_back({allocate, static_cast<std::uint32_t>(trace.allocations.size())});
+    trace.allocations.push_back({size.natural(max_arena_bytes), read_index(origin)});
   } else if (tag == "f" || tag == "n") {
-    trace.events.push_back({tag == "f" ? Event::Kind::free : Event::Kind::node,
-                            static_cast<std::uint32_t>(event.element(1, 2).natural(UINT32_MAX))});
+    trace.events.push_back({tag == "f" ? free : node, read_index(event.elements<2>()[1])});
   } else {
     event.refuse(R"(must start with "a", "f" or "n")");
   }
@@ -68,8 +70,8 @@ Trace read_trace_members(JsonValue object) {
                  shape["elements"].natural()};
   trace.origins.reserve(object["origins"].size());
   for (const JsonValue origin : object["origins"]) {
-    trace.origins.push_back(
-        {std::string(origin.element(0, 2).string()), std::string(origin.element(1, 2).string())});
+    const auto [op, module] = origin.elements<2>();
+    trace.origins.push_back({std::string(op.string()), std::string(module.string())});
   }
   for (const JsonValue event : object["events"]) read_event(event, trace);
   return trace;

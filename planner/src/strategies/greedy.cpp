@@ -62,26 +62,29 @@ Bytes choose_offset(std::span<const Range> free, Bytes alignment, GapChoice choi
 
 }  // namespace
 
-Solution plan_greedy(const Problem& problem, GreedyOrder order, GapChoice choice) {
-  const std::span<const Buffer> buffers = problem.buffers;
-  Budget budget(problem);
-  const Timeline timeline(buffers);
+std::optional<Offsets> place_greedily(std::span<const Buffer> buffers, const Timeline& timeline,
+                                      GreedyOrder order, GapChoice choice, Budget& budget) {
   Occupancy occupancy(timeline, budget);
   Offsets offsets(buffers.size());
   for (std::size_t i = 0; i < buffers.size(); ++i) {
     if (!buffers[i].pinned_offset) continue;
-    if (budget.exhausted()) return {};
+    if (budget.exhausted()) return std::nullopt;
     offsets[i] = *buffers[i].pinned_offset;
     occupancy.take(timeline.pieces_of(i), offsets[i]);
   }
   for (const Index i : placing_order(buffers, timeline, order)) {
     if (buffers[i].pinned_offset) continue;
-    if (budget.exhausted()) return {};
+    if (budget.exhausted()) return std::nullopt;
     const std::span<const Piece> pieces = timeline.pieces_of(i);
     offsets[i] = choose_offset(occupancy.free_offsets(pieces), buffers[i].alignment, choice);
     occupancy.take(pieces, offsets[i]);
   }
-  return {std::move(offsets)};
+  return offsets;
+}
+
+Solution plan_greedy(const Problem& problem, GreedyOrder order, GapChoice choice) {
+  Budget budget(problem);
+  return {place_greedily(problem.buffers, Timeline(problem.buffers), order, choice, budget)};
 }
 
 }  // namespace memplan
