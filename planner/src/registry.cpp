@@ -40,18 +40,19 @@ std::vector<NamedStrategy> strategies_up_to(const Registration* registration) {
   using enum GapChoice;
   // The sweep is first because it always finishes; the rest are in order of promise.
   std::vector<NamedStrategy> all = {
-      {"linear-scan", &built_in<plan_linear_scan>.value},
-      {"greedy-size", &built_in<plan_greedy, size, first>.value},
-      {"greedy-breadth", &built_in<plan_greedy, breadth, smallest>.value},
+      {"linear-scan", &built_in<plan_linear_scan>.value, Role::opening},
+      {"greedy-size", &built_in<plan_greedy, size, first>.value, Role::opening},
+      {"greedy-breadth", &built_in<plan_greedy, breadth, smallest>.value, Role::regular},
       {"greedy-lifetime", &built_in<plan_greedy, lifetime, first>.value},
       {"greedy-size-smallest-gap", &built_in<plan_greedy, size, smallest>.value},
       {"greedy-lifetime-smallest-gap", &built_in<plan_greedy, lifetime, smallest>.value},
       {"storage-groups", &built_in<plan_storage_groups>.value},
       {"naive", &built_in<plan_naive>.value}};
   for (const auto ours = std::ssize(all); registration; registration = registration->earlier) {
-    all.insert(all.begin() + ours, {registration->name, registration->strategy.get()});
+    all.insert(all.begin() + ours,
+               {registration->name, registration->strategy.get(), Role::regular});
   }
-  all.push_back({"exact", &built_in<plan_exact>.value});
+  all.push_back({"exact", &built_in<plan_exact>.value, Role::search});
   return all;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string_view>
 #include <vector>
 
@@ -7,13 +8,22 @@
 
 namespace memplan {
 
-/// Both parts live as long as the process.
+/// When the suite calls on a strategy.
+enum class Role : std::uint8_t {
+  opening,  ///< First, to give a short search its start.
+  regular,  ///< If that search has not met the goal.
+  reserve,  ///< Likewise, but by default not on large inputs.
+  search,
+};
+
+/// The name and the strategy live as long as the process.
 struct NamedStrategy {
   std::string_view name;
   const Strategy* strategy = nullptr;
+  Role role = Role::reserve;
 };
 
-/// In the suite's order: our heuristics, the user's strategies, and last the exact search.
+/// Our heuristics, the user's strategies, and last the exact search.
 std::vector<NamedStrategy> all_strategies();
 
 }  // namespace memplan

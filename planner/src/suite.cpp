@@ -13,9 +13,17 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using Status = StrategyReport::Status;
 
-// What each strategy of the default suite may spend.
-constexpr std::uint64_t base_work = 100'000'000;
-constexpr std::uint64_t work_per_buffer = 500;
+// A unit of work takes about 2 ns.
+struct Allowance {
+  std::uint64_t base;
+  std::uint64_t per_buffer;
+};
+
+constexpr Allowance heuristic_work{300'000'000, 600};
+constexpr Allowance short_search_work{10'000'000, 120};
+constexpr Allowance long_search_work{100'000'000, 20};
+// Past this, the reserves would more than double the default suite's time, and seldom win.
+constexpr std::size_t max_buffers_for_reserves = 50'000;
 
 std::vector<NamedStrategy> select_strategies(const std::string& name) {
   std::vector<NamedStrategy> all = all_strategies();
@@ -40,24 +48,27 @@ std::optional<Clock::time_point> deadline_of(const PlanOptions& options) {
 // Runs strategies one after another, and keeps the best verified plan.
 class Contest {
  public:
-  Contest(std::span<const Buffer> buffers, const PlanOptions& options) : options_(options) {
+  Contest(std::span<const Buffer> buffers, const PlanOptions& options,
+          std::span<const NamedStrategy> entrants)
+      : options_(options) {
+    for (const NamedStrategy& entry : entrants)
+      result_.reports.push_back({std::string(entry.name)});
     problem_.deadline = deadline_of(options);
     problem_.buffers = buffers;
     problem_.bound = result_.bound = lower_bound_of(buffers);
     problem_.capacity = options.capacity;
     problem_.stop = options.stop;
     problem_.report_peak = [this](std::uint64_t peak) { report_peak(peak); };
-    // A heuristic that is chosen by name runs to its end.
-    const bool open_ended = options.strategy == "suite" || options.strategy == "exact";
-    if (open_ended && !options.capacity && !options.time_limit) {
-      problem_.work_limit = base_work + work_per_buffer * buffers.size();
-    }
   }
 
-  const StrategyReport& enter(const NamedStrategy& entry) {
-    StrategyReport& report = result_.reports.emplace_back();
-    report.name = entry.name;
+  // A strategy may enter twice, and then has one report.
+  const StrategyReport& enter(const NamedStrategy& entry, std::optional<Allowance> allowance) {
+    StrategyReport& report = *std::ranges::find(result_.reports, entry.name, &StrategyReport::name);
     if (is_over()) return report;
+    problem_.work_limit.reset();
+    if (allowance) {
+      problem_.work_limit = allowance->base + allowance->per_buffer * problem_.buffers.size();
+    }
     const Clock::time_point start = Clock::now();
     try {
       Solution solution = entry.strategy->solve(problem_);
@@ -70,7 +81,7 @@ class Contest {
       report.status = Status::rejected;
       report.error = error.what();
     }
-    report.seconds = std::chrono::duration<double>(Clock::now() - start).count();
+    report.seconds += std::chrono::duration<double>(Clock::now() - start).count();
     return report;
   }
 
@@ -95,6 +106,7 @@ class Contest {
   }
 
   std::uint64_t offer(Offsets offsets) {
+    if (has_plan_ && offsets == result_.offsets) return result_.peak;
     const std::uint64_t peak = verify_offsets(problem_.buffers, offsets);
     if (!has_plan_ || peak < result_.peak) {
       has_plan_ = true;
@@ -123,13 +135,34 @@ class Contest {
 
 PlanResult plan_buffers(std::span<const Buffer> buffers, const PlanOptions& options) {
   const std::vector<NamedStrategy> strategies = select_strategies(options.strategy);
-  Contest contest(buffers, options);
-  for (const NamedStrategy& entry : strategies) {
-    const StrategyReport& report = contest.enter(entry);
-    if (report.status == Status::rejected && strategies.size() == 1) {
+  const bool default_effort = !options.capacity && !options.time_limit;
+  const auto by_default = [&](Allowance allowance) {
+    return default_effort ? std::optional(allowance) : std::nullopt;
+  };
+  Contest contest(buffers, options, strategies);
+  if (strategies.size() == 1) {
+    // A heuristic that is chosen by name runs to its end.
+    const bool search = strategies.front().role == Role::search;
+    const StrategyReport& report =
+        contest.enter(strategies.front(), search ? by_default(long_search_work) : std::nullopt);
+    if (report.status == Status::rejected) {
       throw Error("strategy '" + report.name + "' failed: " + report.error);
     }
+    return contest.finish();
   }
+
+  const auto enter_all = [&](Role role, std::optional<Allowance> allowance) {
+    for (const NamedStrategy& entry : strategies) {
+      if (entry.role == role) contest.enter(entry, allowance);
+    }
+  };
+  enter_all(Role::opening, by_default(heuristic_work));
+  enter_all(Role::search, short_search_work);
+  enter_all(Role::regular, by_default(heuristic_work));
+  if (!default_effort || options.run_all || buffers.size() <= max_buffers_for_reserves) {
+    enter_all(Role::reserve, by_default(heuristic_work));
+  }
+  enter_all(Role::search, by_default(long_search_work));
   return contest.finish();
 }
 

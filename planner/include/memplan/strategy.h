@@ -47,7 +47,7 @@ class MEMPLAN_API Strategy {
 /// Throws Error if the name is taken.
 MEMPLAN_API void register_strategy(std::string name, std::unique_ptr<const Strategy> strategy);
 
-/// The strategies, in the order that the suite runs them. "suite" itself is not among them.
+/// All strategies that can be chosen. "suite" itself is not among them.
 MEMPLAN_API std::vector<std::string> strategy_names();
 
 }  // namespace memplan

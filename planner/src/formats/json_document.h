@@ -14,7 +14,7 @@ class JsonDocument {
  public:
   class Value;
 
-  /// Throws Error for bad syntax, or as soon as a limit is passed.
+  /// Throws Error for bad syntax, or for input past a limit.
   explicit JsonDocument(std::string_view text);
 
   Value root() const;

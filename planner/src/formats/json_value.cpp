@@ -9,7 +9,7 @@ namespace memplan {
 
 std::uint64_t JsonValue::natural(std::uint64_t max) const {
   if (kind() != Kind::natural || payload() > max) {
-    refuse("must be a whole number from 0 to " + std::to_string(max));
+    refuse("must be a whole number in plain digits, from 0 to " + std::to_string(max));
   }
   return payload();
 }

@@ -14,6 +14,7 @@ namespace {
 
 constexpr std::uint64_t first_effort = 1 << 21;
 constexpr std::uint64_t max_effort = std::uint64_t{1} << 60;
+constexpr std::uint64_t greedy_work_per_buffer = 500;
 constexpr int failures_per_round = 2;
 
 // The lowest peak is a multiple of this, as are all offsets of a plan that is pushed down.
@@ -71,7 +72,7 @@ class ExactSearch {
     for (std::size_t i = 0; i < buffers_.size(); ++i) {
       if (timeline_.pieces_of(i).empty()) offsets[i] = buffers_[i].pinned_offset.value_or(0);
     }
-    context_.budget.spend(10 * buffers_.size());
+    context_.budget.spend(15 * buffers_.size());
     const Bytes peak = peak_of(buffers_, offsets);
     if (peak >= peak_) return;
     best_ = std::move(offsets);
@@ -114,6 +115,8 @@ class ExactSearch {
     const Index busiest = std::ranges::max_element(loads) - loads.begin();
     const Sections window = windows_.around({busiest, busiest + 1}, core_margin_);
     if (2 * (window.last - window.first) > timeline_.sections() || target < bound_) return;
+    // The greedy passes are not worth starting unless the round's effort could finish them.
+    if (effort_ < greedy_work_per_buffer * buffers_.size()) return;
     std::vector<Buffer> pinned;
     const Verdict verdict = windows_.pin_core(window, target, effort_, pinned);
     if (verdict == Verdict::impossible && !has_gaps_) bound_ = target + granule_;

@@ -72,12 +72,32 @@ std::optional<Offsets> place_greedily(std::span<const Buffer> buffers, const Tim
     offsets[i] = *buffers[i].pinned_offset;
     occupancy.take(timeline.pieces_of(i), offsets[i]);
   }
+
+  // Gathering in one tight loop lets the cache misses overlap.
+  struct Turn {
+    Index buffer, pieces;
+    Bytes alignment;
+  };
+  std::vector<Turn> turns;
+  std::vector<Piece> pieces;
+  turns.reserve(buffers.size());
+  pieces.reserve(timeline.pieces().size());
   for (const Index i : placing_order(buffers, timeline, order)) {
     if (buffers[i].pinned_offset) continue;
+    for (const Piece& piece : timeline.pieces_of(i)) pieces.push_back(piece);
+    turns.push_back({i, static_cast<Index>(timeline.pieces_of(i).size()),
+                     static_cast<Bytes>(buffers[i].alignment)});
+  }
+
+  std::span<const Piece> upcoming = pieces;
+  for (const Turn& turn : turns) {
     if (budget.exhausted()) return std::nullopt;
-    const std::span<const Piece> pieces = timeline.pieces_of(i);
-    offsets[i] = choose_offset(occupancy.free_offsets(pieces), buffers[i].alignment, choice);
-    occupancy.take(pieces, offsets[i]);
+    occupancy.prefetch(upcoming);
+    const std::span<const Piece> own = upcoming.first(turn.pieces);
+    upcoming = upcoming.subspan(turn.pieces);
+    const Bytes offset = choose_offset(occupancy.free_offsets(own), turn.alignment, choice);
+    occupancy.take(own, offset);
+    offsets[turn.buffer] = offset;
   }
   return offsets;
 }

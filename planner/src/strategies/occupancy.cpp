@@ -13,7 +13,7 @@ constexpr std::uint64_t list_work = 8;
 
 }  // namespace
 
-Occupancy::Occupancy(const Timeline& timeline, Budget& budget) : budget_(budget) {
+Occupancy::Occupancy(const Timeline& timeline, Budget& budget) : budget_(budget), free_(1) {
   std::vector<Index> piece_ends(timeline.sections());
   for (const Piece& piece : timeline.pieces()) {
     ++piece_ends[piece.first];
@@ -29,6 +29,8 @@ Occupancy::Occupancy(const Timeline& timeline, Budget& budget) : budget_(budget)
     chunk_of_.push_back(static_cast<Index>(chunk_start_.size()) - 1);
   }
   fragments_.resize(chunk_start_.size());
+  for (std::vector<Piece>& fragments : fragments_)
+    fragments.reserve(max_piece_ends_in_chunk * 2 / 3);
   leaves_ = static_cast<Index>(std::bit_ceil(chunk_start_.size()));
   nodes_.resize(2 * leaves_);
   chunk_start_.push_back(timeline.sections());
@@ -88,24 +90,52 @@ void Occupancy::take(std::span<const Piece> pieces, Bytes offset) {
 // Removes from free_ the offsets at which the piece would meet a taken range.
 void Occupancy::exclude(std::span<const Range> taken, const Piece& piece) {
   if (taken.empty()) return;
-  budget_.spend(list_work + taken.size() + free_.size());
-  narrowed_.clear();
+  budget_.spend(list_work + taken.size() + free_count_);
+  // Each taken range splits at most one free range in two.
+  narrowed_.resize(std::max(narrowed_.size(), free_count_ + taken.size() + 1));
+  Range* out = narrowed_.data();
   auto next = taken.begin();
-  for (Range range : free_) {
+  for (Range range : std::span(free_).first(free_count_)) {
     for (; next != taken.end(); ++next) {
       const Range blocked{next->begin - piece.end + 1, next->end - piece.begin};
       if (blocked.begin >= range.end) break;
-      if (blocked.begin > range.begin) narrowed_.push_back({range.begin, blocked.begin});
+      *out = {range.begin, blocked.begin};
+      out += blocked.begin > range.begin;
       range.begin = std::max(range.begin, blocked.end);
       if (range.begin >= range.end) break;
     }
-    if (range.begin < range.end) narrowed_.push_back(range);
+    *out = range;
+    out += range.begin < range.end;
   }
+  free_count_ = out - narrowed_.data();
   free_.swap(narrowed_);
 }
 
+// Queries jump about in time, so on large problems each link from a section to its lists would
+// miss the cache. Every stage here reads what an earlier call asked for.
+void Occupancy::prefetch(std::span<const Piece> upcoming) const {
+  constexpr int lowest_levels = 4;
+  constexpr std::size_t cache_line = 64;
+  if (upcoming.size() < 6) return;
+  __builtin_prefetch(&chunk_of_[upcoming[5].first]);
+
+  const Index later = chunk_of_[upcoming[3].first];
+  __builtin_prefetch(&chunk_start_[later]);
+  __builtin_prefetch(&fragments_[later]);
+  for (int up = 0; up < lowest_levels; ++up) __builtin_prefetch(&nodes_[(leaves_ + later) >> up]);
+
+  const Index sooner = chunk_of_[upcoming[1].first];
+  const std::span<const std::byte> bytes = std::as_bytes(std::span(fragments_[sooner]));
+  for (std::size_t at = 0; at < bytes.size(); at += cache_line) __builtin_prefetch(&bytes[at]);
+  for (int up = 0; up < lowest_levels; ++up) {
+    __builtin_prefetch(nodes_[(leaves_ + sooner) >> up].throughout.data());
+  }
+  __builtin_prefetch(nodes_[leaves_ + sooner].anywhere.data());
+}
+
 std::span<const Range> Occupancy::free_offsets(std::span<const Piece> pieces) {
-  free_.assign(1, {0, unbounded});
+  free_[0] = {0, unbounded};
+  free_count_ = 1;
   for (const Piece& piece : pieces) {
     const Index left = leaves_ + chunk_of_[piece.first];
     const Index right = leaves_ + chunk_of_[piece.last - 1];
@@ -113,7 +143,7 @@ std::span<const Range> Occupancy::free_offsets(std::span<const Piece> pieces) {
         piece, [&](Index node) { exclude(nodes_[node].anywhere, piece); },
         [&](Index chunk) {
           budget_.spend(list_work + fragments_[chunk].size());
-          nearby_.resize(fragments_[chunk].size());
+          nearby_.resize(std::max(nearby_.size(), fragments_[chunk].size()));
           std::size_t count = 0;
           for (const Piece& other : fragments_[chunk]) {
             nearby_[count] = {other.begin, other.end};
@@ -126,7 +156,7 @@ std::span<const Range> Occupancy::free_offsets(std::span<const Piece> pieces) {
       if (left >> shift != right >> shift) exclude(nodes_[right >> shift].throughout, piece);
     }
   }
-  return free_;
+  return std::span(free_).first(free_count_);
 }
 
 }  // namespace memplan

@@ -27,6 +27,9 @@ class Occupancy {
   /// Valid until the next call.
   std::span<const Range> free_offsets(std::span<const Piece> pieces);
 
+  /// Starts loading what the next few queries will read. Call it once for each piece of the list.
+  void prefetch(std::span<const Piece> upcoming) const;
+
  private:
   using Ranges = std::vector<Range>;  // Disjoint and sorted.
 
@@ -46,8 +49,9 @@ class Occupancy {
   std::vector<Index> chunk_start_;             // By chunk, and one past the last.
   std::vector<std::vector<Piece>> fragments_;  // By chunk: pieces that cover a part, by `begin`.
   Index leaves_ = 1;
-  std::vector<Node> nodes_;  // The root is 1, and chunk c is leaves_ + c.
-  Ranges free_, narrowed_, nearby_;
+  std::vector<Node> nodes_;          // The root is 1, and chunk c is leaves_ + c.
+  Ranges free_, narrowed_, nearby_;  // Scratch space that only grows.
+  std::size_t free_count_ = 0;
 };
 
 }  // namespace memplan

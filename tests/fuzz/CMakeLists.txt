@@ -1,0 +1,21 @@
+if(NOT CMAKE_CXX_COMPILER_ID MATCHES "Clang")
+  message(FATAL_ERROR "MEMPLAN_BUILD_FUZZERS needs clang, for libFuzzer")
+endif()
+
+function(memplan_add_fuzzer name)
+  cmake_parse_arguments(PARSE_ARGV 1 fuzzer "" "" "SOURCES;LIBRARIES")
+  add_executable(${name} ${fuzzer_SOURCES})
+  memplan_configure(${name})
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+  target_compile_options(${name} PRIVATE -fsanitize=fuzzer)
+  target_link_options(${name} PRIVATE -fsanitize=fuzzer)
+  target_link_libraries(${name} PRIVATE ${fuzzer_LIBRARIES})
+endfunction()
+
+# The code under test must report its coverage too.
+foreach(library memplan_json memplan_buffer_set memplan_planner)
+  target_compile_options(${library} PRIVATE -fsanitize=fuzzer-no-link)
+endforeach()
+
+memplan_add_fuzzer(csv_fuzzer SOURCES csv_fuzzer.cpp LIBRARIES memplan_buffer_set)
+memplan_add_fuzzer(json_fuzzer SOURCES json_fuzzer.cpp LIBRARIES memplan_buffer_set)
