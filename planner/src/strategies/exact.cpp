@@ -12,9 +12,9 @@
 namespace memplan {
 namespace {
 
-constexpr std::uint64_t first_effort = 1 << 21;
+constexpr std::uint64_t first_effort = 1 << 19;
 constexpr std::uint64_t max_effort = std::uint64_t{1} << 60;
-constexpr std::uint64_t greedy_work_per_buffer = 500;
+constexpr std::uint64_t min_core_effort_per_buffer = 64;
 constexpr int failures_per_round = 2;
 
 // The lowest peak is a multiple of this, as are all offsets of a plan that is pushed down.
@@ -115,8 +115,8 @@ class ExactSearch {
     const Index busiest = std::ranges::max_element(loads) - loads.begin();
     const Sections window = windows_.around({busiest, busiest + 1}, core_margin_);
     if (2 * (window.last - window.first) > timeline_.sections() || target < bound_) return;
-    // The greedy passes are not worth starting unless the round's effort could finish them.
-    if (effort_ < greedy_work_per_buffer * buffers_.size()) return;
+    // On a large problem, the greedy passes would dwarf an early round.
+    if (effort_ < min_core_effort_per_buffer * buffers_.size()) return;
     std::vector<Buffer> pinned;
     const Verdict verdict = windows_.pin_core(window, target, effort_, pinned);
     if (verdict == Verdict::impossible && !has_gaps_) bound_ = target + granule_;
