@@ -1,8 +1,60 @@
 find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+# The page's files are compiled into the command.
+foreach(file page.css elements.js arena.js comparison.js page.js)
+  string(REPLACE . _ variable ${file})
+  file(READ report/${file} ${variable})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS report/${file})
+endforeach()
+configure_file(report/page_template.h.in page_template.h @ONLY)
+
+# What the command shares with its worker, the tests and the fuzzers.
+add_library(memplan_cli_common STATIC compare/statistics.cpp input_spec.cpp)
+memplan_configure(memplan_cli_common)
+target_include_directories(memplan_cli_common PUBLIC .)
+target_link_libraries(memplan_cli_common
+  PUBLIC memplan_buffer_set memplan_boost nlohmann_json::nlohmann_json)
 
 # The command links no LibTorch, so planning starts at once and stays small.
-add_executable(memplan_cli main.cpp plan.cpp verify.cpp)
+add_executable(memplan_cli
+  compare.cpp
+  compare/arms.cpp
+  compare/measure.cpp
+  compare/results.cpp
+  compare/table.cpp
+  embed.cpp
+  exec.cpp
+  installation.cpp
+  main.cpp
+  model_options.cpp
+  plan.cpp
+  report.cpp
+  report/chrome_trace.cpp
+  report/page.cpp
+  search_monitor.cpp
+  trace.cpp
+  verify.cpp
+  worker_process.cpp)
 memplan_configure(memplan_cli)
 set_target_properties(memplan_cli PROPERTIES OUTPUT_NAME memplan)
-target_compile_definitions(memplan_cli PRIVATE MEMPLAN_VERSION="${PROJECT_VERSION}")
-target_link_libraries(memplan_cli PRIVATE memplan::planner memplan_whole_file CLI11::CLI11)
+target_include_directories(memplan_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR} ../torch_ops/exec)
+target_compile_definitions(memplan_cli PRIVATE
+  MEMPLAN_VERSION="${PROJECT_VERSION}" MEMPLAN_LIBRARY_DIR="../${CMAKE_INSTALL_LIBDIR}")
+target_link_libraries(memplan_cli PRIVATE memplan_cli_common CLI11::CLI11)
+# Nothing here is hot, and the parser and JSON headers take twice as long to optimise.
+target_compile_options(memplan_cli PRIVATE -O1)
+
+if(MEMPLAN_WITH_TORCH)
+  add_executable(memplan_worker
+    worker/main.cpp
+    worker/model.cpp
+    worker/process_facts.cpp
+    worker/requests.cpp
+    worker/server.cpp)
+  memplan_configure(memplan_worker)
+  set_target_properties(memplan_worker PROPERTIES OUTPUT_NAME memplan-worker)
+  target_compile_options(memplan_worker PRIVATE -O1)
+  target_link_libraries(memplan_worker PRIVATE memplan_cli_common memplan::memplan ${CMAKE_DL_LIBS})
+  add_dependencies(memplan_cli memplan_worker memplan_preload)
+endif()

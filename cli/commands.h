@@ -1,6 +1,8 @@
 #pragma once
 
 #include <CLI/App.hpp>
+#include <string>
+#include <vector>
 
 // Each adds one subcommand. Its callback reports failure by throwing: main prints the message.
 
@@ -12,6 +14,6 @@ void add_verify_command(CLI::App& app);
 void add_embed_command(CLI::App& app);
 void add_compare_command(CLI::App& app);
 void add_report_command(CLI::App& app);
-void add_exec_command(CLI::App& app);
+void add_exec_command(CLI::App& app, const std::vector<std::string>& program);
 
 }  // namespace memplan::cli

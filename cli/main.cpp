@@ -9,8 +9,19 @@ int main(int argc, char** argv) {
   CLI::App app("Plan the memory of LibTorch inference.", "memplan");
   app.set_version_flag("--version", MEMPLAN_VERSION);
   app.require_subcommand(1);
+  // The program that exec runs gets its words untouched, so the parser never sees them.
+  std::vector<std::string> program;
+  if (argc > 2 && std::string_view(argv[1]) == "exec" && std::string_view(argv[2]) == "--") {
+    program.assign(argv + 3, argv + argc);
+    argc = 2;
+  }
+  add_trace_command(app);
   add_plan_command(app);
   add_verify_command(app);
+  add_embed_command(app);
+  add_compare_command(app);
+  add_report_command(app);
+  add_exec_command(app, program);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

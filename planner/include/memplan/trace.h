@@ -39,8 +39,8 @@ struct Origin {
 
 /// A digest of a request's inputs. It only steers the choice of plan: results never depend on it.
 struct InputShape {
-  std::uint64_t structure = 0;  ///< A hash of nesting, dtypes, ranks and stride orders.
-  std::uint64_t unit_dims = 0;  ///< A hash of which sizes are 1: kernels treat those apart.
+  std::uint64_t structure = 0;  ///< A hash of nesting, dtypes and ranks.
+  std::uint64_t unit_dims = 0;  ///< A hash of stride orders and of which sizes are 1.
   std::uint64_t sizes = 0;      ///< A hash of all sizes.
   std::uint64_t elements = 0;   ///< The number of elements in all tensors.
 

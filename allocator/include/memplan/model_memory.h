@@ -1,0 +1,71 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "memplan/export.h"
+#include "memplan/inputs.h"
+#include "memplan/options.h"
+#include "memplan/plan.h"
+#include "memplan/run.h"
+#include "memplan/stats.h"
+
+namespace memplan {
+namespace detail {
+class PlanCache;
+}
+
+struct LoadResult {
+  std::size_t loaded = 0;
+  /// Why each other plan was left out. Tracing replaces those.
+  std::vector<std::string> skipped;
+};
+
+/// The memory of one model, shared by all threads. It traces the first runs, plans in the
+/// background and replays from then on. Create it before other threads start to use LibTorch.
+class MEMPLAN_API ModelMemory {
+ public:
+  /// Throws Error for a bad option.
+  explicit ModelMemory(Options options = {});
+  ModelMemory(const ModelMemory&) = delete;
+  ModelMemory& operator=(const ModelMemory&) = delete;
+  /// Open runs and live tensors stay valid.
+  ~ModelMemory();
+
+  /// Opens a run around one request. Inside a run of the same model, it does nothing.
+  Run run(Inputs inputs);
+  Run run();
+
+  /// Blocks until the planning that is under way is done.
+  void wait_for_plans();
+
+  Stats stats() const;
+
+  /// The options in force, with the environment applied.
+  const Options& options() const;
+
+  /// Returns the pool's free memory to the system now.
+  void trim();
+
+  /// Writes all plans, after waiting for them. The file is replaced whole or not at all.
+  void save(const std::filesystem::path& path);
+
+  /// Adopts the plans made for this LibTorch and the calling thread's intra-op thread count.
+  /// Throws Error, and changes nothing, if the file is damaged or a plan is unsound.
+  LoadResult load(const std::filesystem::path& path);
+
+  std::vector<Plan> plans() const;
+
+  /// Verifies and adopts a plan, wherever it was made. Throws Error if it is unsound.
+  void add_plan(Plan plan);
+
+  /// Plans a trace on the calling thread, together with what its shape class already holds.
+  void add_trace(Trace trace);
+
+ private:
+  std::shared_ptr<detail::PlanCache> cache_;
+};
+
+}  // namespace memplan

@@ -1,0 +1,73 @@
+#include "core/log.h"
+
+#include <spdlog/logger.h>
+#include <spdlog/sinks/stdout_sinks.h>
+
+#include <algorithm>
+#include <chrono>
+#include <string>
+
+#include "core/fork_safe_mutex.h"
+#include "memplan/error.h"
+
+namespace memplan::detail {
+namespace {
+
+class Output {
+ public:
+  void write(spdlog::level::level_enum level, std::string_view message) {
+    const std::lock_guard guard(mutex_);
+    const auto now = Clock::now();
+    allowance_ = std::min(burst, allowance_ + (now - refilled_) / interval);
+    refilled_ = now;
+    if (allowance_ < 1) {
+      ++dropped_;
+      return;
+    }
+    allowance_ -= 1;
+    if (dropped_ > 0) logger_.log(level, "{} messages were dropped", std::exchange(dropped_, 0));
+    logger_.log(level, "{}", message);
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  static constexpr double burst = 50;
+  static constexpr std::chrono::duration<double> interval{10};
+
+  ForkSafeMutex mutex_;
+  // Not registered with spdlog, so the host's loggers and settings are untouched.
+  spdlog::logger logger_{"memplan", std::make_shared<spdlog::sinks::stderr_sink_st>()};
+  double allowance_ = burst;
+  Clock::time_point refilled_ = Clock::now();
+  std::uint64_t dropped_ = 0;
+};
+
+Output& output() {
+  static Output& output = *new Output;  // Never destroyed: runs can end during exit.
+  return output;
+}
+
+}  // namespace
+
+Log::Log(std::string_view level) {
+  if (level == "info") {
+    level_ = Level::info;
+  } else if (level == "warn") {
+    level_ = Level::warn;
+  } else if (level == "off") {
+    level_ = Level::off;
+  } else {
+    throw Error("log_level is '" + std::string(level) + "', but must be info, warn or off");
+  }
+  output();  // Now, so that no fork() can catch another thread inside its initialisation.
+}
+
+void Log::info(std::string_view message) const {
+  if (level_ <= Level::info) output().write(spdlog::level::info, message);
+}
+
+void Log::warn(std::string_view message) const {
+  if (level_ <= Level::warn) output().write(spdlog::level::warn, message);
+}
+
+}  // namespace memplan::detail

@@ -1,0 +1,85 @@
+#include "core/merge_traces.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "core/hash.h"
+
+namespace memplan::detail {
+namespace {
+
+// A joined trace starts afresh once it is this many times as long as one run's.
+constexpr std::size_t max_joined_runs = 16;
+
+// The sizes of the result suit the smaller request. Larger ones stretch the plan.
+void take_smaller_shape(Trace& merged, const Trace& other) {
+  if (merged.shape.sizes != other.shape.sizes) merged.shape.sizes = 0;
+  merged.shape.elements = std::min(merged.shape.elements, other.shape.elements);
+}
+
+std::uint64_t size_at(std::uint64_t elements, const Trace& trace, std::size_t id) {
+  const std::uint64_t size = trace.allocations[id].size;
+  if (elements == 0 || elements == trace.shape.elements) return size;
+  return static_cast<std::uint64_t>(
+      std::ceil(static_cast<double>(size) * elements / static_cast<double>(trace.shape.elements)));
+}
+
+Trace widen(const Trace& planned, const Trace& fresh) {
+  Trace merged = fresh;
+  take_smaller_shape(merged, planned);
+  // A size that grew while the inputs' shapes did not depends on data, and may grow again.
+  const bool same_shape = planned.shape.sizes == fresh.shape.sizes;
+  for (std::size_t id = 0; id < merged.allocations.size(); ++id) {
+    const std::uint64_t before = size_at(merged.shape.elements, planned, id);
+    const std::uint64_t now = size_at(merged.shape.elements, fresh, id);
+    merged.allocations[id].size = now <= before ? before : now + (same_shape ? now / 8 : 0);
+  }
+  return merged;
+}
+
+std::set<std::uint32_t> allocating_nodes(const Trace& trace) {
+  std::set<std::uint32_t> nodes;
+  const Event* node = nullptr;
+  for (const Event& event : trace.events) {
+    if (event.kind == Event::Kind::node) node = &event;
+    if (event.kind == Event::Kind::allocate && node != nullptr) nodes.insert(node->id);
+  }
+  return nodes;
+}
+
+void append(Trace& trace, const Trace& tail) {
+  const auto allocations = static_cast<std::uint32_t>(trace.allocations.size());
+  for (Event event : tail.events) {
+    if (event.kind != Event::Kind::node) event.id += allocations;
+    trace.events.push_back(event);
+  }
+  for (const Allocation& allocation : tail.allocations) {
+    const auto origin = static_cast<std::uint32_t>(trace.origins.size() + allocation.origin);
+    trace.allocations.push_back({allocation.size, origin});
+  }
+  trace.origins.insert(trace.origins.end(), tail.origins.begin(), tail.origins.end());
+  take_smaller_shape(trace, tail);
+}
+
+}  // namespace
+
+Trace merge_traces(const Trace& planned, Trace fresh, std::uint64_t max_events) {
+  if (planned.events == fresh.events) return widen(planned, fresh);
+  const std::uint64_t joined_events = planned.events.size() + fresh.events.size();
+  if (joined_events <= std::min(max_events, max_joined_runs * fresh.events.size()) &&
+      !std::ranges::includes(allocating_nodes(fresh), allocating_nodes(planned))) {
+    append(fresh, planned);
+  }
+  return fresh;
+}
+
+std::uint64_t order_hash(const Trace& trace) {
+  std::uint64_t hash = 0;
+  for (const Event event : trace.events) {
+    mix(hash, std::uint64_t{event.id} << 2 | static_cast<std::uint64_t>(event.kind));
+  }
+  return hash;
+}
+
+}  // namespace memplan::detail

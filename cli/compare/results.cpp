@@ -1,0 +1,180 @@
+#include "compare/results.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "compare/statistics.h"
+#include "units.h"
+
+namespace memplan::cli {
+namespace {
+
+using nlohmann::json;
+
+// Growth outside the pool from which oneDNN's cache is worth a mention.
+constexpr double notable_bytes = 32e6;
+
+template <class Read>
+std::vector<double> by_round(const Measured& arm, Read read) {
+  std::vector<double> values;
+  values.reserve(arm.rounds.size());
+  for (const json& round : arm.rounds) values.push_back(read(round));
+  return values;
+}
+
+std::vector<double> latencies(const Measured& arm) {
+  return by_round(arm, [](const json& round) { return geometric_mean(round["seconds"]); });
+}
+
+std::vector<double> throughputs(const Measured& arm) {
+  return by_round(arm, [](const json& round) {
+    return static_cast<double>(round["seconds"].size()) / round["wall_seconds"].get<double>();
+  });
+}
+
+json ratios(const Measured& arm, const Measured& base) {
+  const auto describe = [](Ratio ratio) {
+    return json{{"ratio", ratio.value},
+                {"low", ratio.low},
+                {"high", ratio.high},
+                {"verdict", ratio.verdict()}};
+  };
+  return {{"latency", describe(paired_ratio(latencies(arm), latencies(base)))},
+          {"throughput", describe(paired_ratio(throughputs(arm), throughputs(base)))}};
+}
+
+double growth(const Measured& arm, const json& round, const char* field) {
+  const char* const baseline = std::string_view(field) == "peak" ? "now" : field;
+  return round["rss"][field].get<double>() - arm.loaded["rss"][baseline].get<double>();
+}
+
+json memplan_results(const Measured& arm) {
+  const json& stats = arm.after_rounds["stats"];
+  const auto in_rounds = [&](const char* field) {
+    return stats[field].get<double>() - arm.before_rounds["stats"][field].get<double>();
+  };
+  const double outside =
+      growth(arm, arm.rounds.back(), "anonymous") - stats["pool_bytes"].get<double>();
+  return {
+      {"planned_share", planned_share(in_rounds("planned_bytes"), in_rounds("unplanned_bytes"))},
+      {"borrowed_share", in_rounds("borrowed_bytes") / std::max(in_rounds("planned_bytes"), 1.0)},
+      {"outside_c10_bytes", std::max(outside, 0.0)},
+      {"stats", stats}};
+}
+
+bool repeats_itself(const Measured& arm) {
+  return arm.checks[0]["hashes"] == arm.checks[1]["hashes"];
+}
+
+std::string outputs_of(const Measured& arm, const Measured& base) {
+  if (arm.checks[0]["hashes"] == base.checks[0]["hashes"] &&
+      arm.checks[1]["hashes"] == base.checks[1]["hashes"]) {
+    return "identical";
+  }
+  if (!repeats_itself(base)) return "not comparable";
+  return arm.arm.use_static_runtime ? "other kernels" : "different";
+}
+
+json arm_results(const Measured& arm, const Measured& base, const Measured& memplan) {
+  json result = {{"name", arm.arm.name}, {"status", arm.status}};
+  if (arm.status != "ok") {
+    result["problem"] = arm.problem;
+    return result;
+  }
+  std::vector<double> seconds;
+  double wall_seconds = 0;
+  double faults = 0;
+  for (const json& round : arm.rounds) {
+    for (const double each : round["seconds"]) seconds.push_back(each);
+    wall_seconds += round["wall_seconds"].get<double>();
+    faults += round["faults"].get<double>();
+  }
+  const auto requests = static_cast<double>(seconds.size());
+  const auto resident = by_round(arm, [&](const json& round) { return growth(arm, round, "now"); });
+  const std::filesystem::path library = arm.loaded["malloc"]["library"].get<std::string>();
+  result.update({{"malloc", library.filename().string()},
+                 {"p50_seconds", percentile(seconds, 0.5)},
+                 {"p99_seconds", percentile(seconds, 0.99)},
+                 {"requests_per_second", requests / wall_seconds},
+                 {"faults_per_request", faults / requests},
+                 {"peak_rss_bytes", growth(arm, arm.rounds.back(), "peak")},
+                 {"steady_rss_bytes", percentile(resident, 0.5)},
+                 {"warm_up_seconds", arm.warm_up["wall_seconds"]},
+                 {"round_latency_seconds", latencies(arm)},
+                 {"outputs", outputs_of(arm, base)}});
+  if (&arm != &base) result["against_default"] = ratios(arm, base);
+  if (&arm != &memplan && memplan.status == "ok") result["memplan_against"] = ratios(memplan, arm);
+  if (arm.arm.use_memplan) result["memplan"] = memplan_results(arm);
+  return result;
+}
+
+// With several workers, latency is mostly time spent waiting for a core, so throughput decides.
+std::string standing(const json& other, bool by_throughput) {
+  const json& ratio = other["memplan_against"][by_throughput ? "throughput" : "latency"];
+  const std::string name =
+      other["name"] == "default" ? "the default allocator" : other["name"].get<std::string>();
+  if (ratio["verdict"] == "tie") return "ties with " + name;
+  return "has " + fixed(std::abs(ratio["ratio"].get<double>() - 1) * 100, 0) + "% " +
+         ratio["verdict"].get<std::string>() + (by_throughput ? " throughput" : " latency") +
+         " than " + name;
+}
+
+std::string verdict_of(const json& arms, int workers) {
+  if (arms[1]["status"] != "ok") return "memplan's arm failed, so there is no verdict.";
+  if (arms[1]["outputs"] == "different") return "Do not switch memplan on: the outputs differ.";
+  const bool by_throughput = workers > 1;
+  std::string verdict = "memplan " + standing(arms[0], by_throughput);
+  const json* best = nullptr;
+  const auto speed = [&](const json& arm) {
+    const json& against = arm["against_default"];
+    return by_throughput ? against["throughput"]["ratio"].get<double>()
+                         : -against["latency"]["ratio"].get<double>();
+  };
+  for (const json& arm : arms) {
+    const bool is_peer = arm.contains("against_default") && !arm.contains("memplan") &&
+                         arm["name"] != "default-again";
+    if (is_peer && (best == nullptr || speed(arm) > speed(*best))) best = &arm;
+  }
+  if (best != nullptr) verdict += " and " + standing(*best, by_throughput) + ", the fastest peer";
+  return verdict + "; its peak RSS grows by " + megabytes(arms[1]["peak_rss_bytes"]) +
+         " against the default's " + megabytes(arms[0]["peak_rss_bytes"]) + ".";
+}
+
+json notes_of(const json& arms, const Measured& base, bool shapes_vary) {
+  json notes = json::array();
+  if (!repeats_itself(base)) {
+    notes.push_back(
+        "The model differs from itself on the same inputs: it is random or keeps state.");
+  }
+  if (shapes_vary && arms[1].contains("memplan") &&
+      arms[1]["memplan"]["outside_c10_bytes"] > notable_bytes) {
+    notes.push_back(
+        "Memory outside c10 grows in every arm, and memplan cannot plan it. With varying shapes it "
+        "is mostly oneDNN's cache: set ONEDNN_PRIMITIVE_CACHE_CAPACITY to bound it.");
+  }
+  return notes;
+}
+
+}  // namespace
+
+json results_of(const Job& job, const std::vector<Measured>& arms, bool shapes_vary) {
+  const Measured& base = arms[0];
+  json results = json::array();
+  for (const Measured& arm : arms) results.push_back(arm_results(arm, base, arms[1]));
+  return {{"format", "memplan-comparison"},
+          {"version", 1},
+          {"model", job.model},
+          {"inputs", job.input_specs.empty() ? job.input_files : job.input_specs},
+          {"optimize", job.optimize},
+          {"workers", job.workers},
+          {"threads", base.loaded["threads"]},
+          {"libtorch", base.loaded["libtorch"]},
+          {"warm_up_requests", base.warm_up["seconds"].size()},
+          {"rounds", base.rounds.size()},
+          {"requests_per_round", base.rounds[0]["seconds"].size()},
+          {"verdict", verdict_of(results, job.workers)},
+          {"notes", notes_of(results, base, shapes_vary)},
+          {"arms", results}};
+}
+
+}  // namespace memplan::cli

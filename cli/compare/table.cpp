@@ -1,0 +1,87 @@
+#include "compare/table.h"
+
+#include <iomanip>
+#include <nlohmann/json.hpp>
+#include <vector>
+
+#include "units.h"
+
+namespace memplan::cli {
+namespace {
+
+using nlohmann::json;
+using Row = std::vector<std::string>;
+
+std::string milliseconds(double seconds) {
+  return fixed(seconds * 1000, seconds < 0.01 ? 3 : 1);
+}
+
+std::string ratio_of(const json& arm, const char* measure) {
+  if (!arm.contains("against_default")) return "1";
+  const json& ratio = arm["against_default"][measure];
+  return (ratio["verdict"] == "tie" ? "tie " : "") + fixed(ratio["ratio"], 2) + " (" +
+         fixed(ratio["low"], 2) + "-" + fixed(ratio["high"], 2) + ")";
+}
+
+void print_rows(const std::vector<Row>& rows, std::ostream& out) {
+  std::vector<std::size_t> widths(rows[0].size());
+  for (const Row& row : rows) {
+    for (std::size_t column = 0; column < row.size(); ++column) {
+      widths[column] = std::max(widths[column], row[column].size());
+    }
+  }
+  for (const Row& row : rows) {
+    out << std::left << std::setw(widths[0]) << row[0] << std::right;
+    for (std::size_t column = 1; column < row.size(); ++column) {
+      out << std::setw(widths[column] + 2) << row[column];
+    }
+    out << '\n';
+  }
+  out << '\n';
+}
+
+void print_memplan(const json& arm, std::ostream& out) {
+  const json& memplan = arm["memplan"];
+  const json& stats = memplan["stats"];
+  out << arm["name"].get<std::string>() << ": " << percent(memplan["planned_share"])
+      << " of bytes planned, arena " << megabytes(stats["arena_bytes"]) << " against a bound of "
+      << megabytes(stats["bound_bytes"]) << ", pool " << megabytes(stats["pool_bytes"])
+      << ", outside c10 " << megabytes(memplan["outside_c10_bytes"]) << '\n';
+}
+
+}  // namespace
+
+void print_comparison(const json& results, std::ostream& out) {
+  out << results["model"].get<std::string>() << ": workers " << results["workers"]
+      << ", intra-op threads " << results["threads"] << ", " << results["rounds"] << " rounds of "
+      << results["requests_per_round"]
+      << " requests. Ratios are to default, with 95% intervals.\n\n";
+  std::vector<Row> speed = {{"arm", "p50 ms", "p99 ms", "latency", "requests/s", "throughput"}};
+  std::vector<Row> memory = {
+      {"arm", "faults/request", "peak RSS", "steady RSS", "warm-up s", "outputs"}};
+  for (const json& arm : results["arms"]) {
+    if (arm["status"] != "ok") {
+      speed.push_back({arm["name"], arm["status"]});
+      continue;
+    }
+    speed.push_back({arm["name"], milliseconds(arm["p50_seconds"]),
+                     milliseconds(arm["p99_seconds"]), ratio_of(arm, "latency"),
+                     fixed(arm["requests_per_second"], 1), ratio_of(arm, "throughput")});
+    memory.push_back({arm["name"], fixed(arm["faults_per_request"], 1),
+                      megabytes(arm["peak_rss_bytes"]), megabytes(arm["steady_rss_bytes"]),
+                      fixed(arm["warm_up_seconds"], 2), arm["outputs"]});
+  }
+  print_rows(speed, out);
+  print_rows(memory, out);
+  out << "RSS is growth above the loaded model.\n";
+  for (const json& arm : results["arms"]) {
+    if (arm.contains("memplan")) print_memplan(arm, out);
+    if (arm.contains("problem")) {
+      out << arm["name"].get<std::string>() << ": " << arm["problem"].get<std::string>() << '\n';
+    }
+  }
+  for (const json& note : results["notes"]) out << note.get<std::string>() << '\n';
+  out << '\n' << results["verdict"].get<std::string>() << '\n';
+}
+
+}  // namespace memplan::cli

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace memplan::cli {
+
+/// One argument of a model, written `[dtype:]dims`, such as `int64:1..4,8..256`.
+struct InputSpec {
+  struct Dim {
+    std::int64_t low = 0;
+    std::int64_t high = 0;  ///< Inclusive.
+
+    auto operator<=>(const Dim&) const = default;
+  };
+
+  std::string dtype = "float32";
+  std::vector<Dim> dims;
+
+  std::int64_t max_elements() const;
+  bool varies() const;
+};
+
+using Shape = std::vector<std::int64_t>;
+
+/// Throws Error, naming the cause.
+InputSpec parse_input_spec(std::string_view text);
+
+/// The shapes of request `index` in a seeded stream. The n-th use of a range gets the same value
+/// in every input, so that tokens and their mask agree.
+std::vector<Shape> draw_shapes(const std::vector<InputSpec>& specs, std::uint64_t seed,
+                               std::uint64_t index);
+
+}  // namespace memplan::cli

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <CLI/App.hpp>
+
+#include "job.h"
+
+namespace memplan::cli {
+
+/// The model, its inputs and its threads, as trace, embed and compare all take them.
+void add_model_options(CLI::App& command, Job& job);
+
+/// Throws Error for bad inputs, before any model is loaded. True if requests differ in shape.
+bool check_inputs(const Job& job);
+
+}  // namespace memplan::cli

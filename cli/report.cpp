@@ -1,0 +1,45 @@
+#include <CLI/CLI.hpp>
+#include <boost/algorithm/string/predicate.hpp>
+#include <nlohmann/json.hpp>
+
+#include "commands.h"
+#include "memplan/error.h"
+#include "report/chrome_trace.h"
+#include "report/page.h"
+#include "whole_file.h"
+
+namespace memplan::cli {
+namespace {
+
+struct ReportArguments {
+  std::string input;
+  std::string output;
+};
+
+void report(const ReportArguments& arguments) {
+  check_writable(arguments.output);
+  if (std::error_code ignored;
+      std::filesystem::equivalent(arguments.input, arguments.output, ignored)) {
+    throw Error("the report would replace its own input, " + arguments.input);
+  }
+  const std::vector<BufferSet> sets = load_buffer_sets(arguments.input);
+  const std::string title = std::filesystem::path(arguments.input).filename();
+  write_whole_file(arguments.output, boost::iends_with(arguments.output, ".json")
+                                         ? format_chrome_trace(sets)
+                                         : render_page(title, sets, nullptr));
+}
+
+}  // namespace
+
+void add_report_command(CLI::App& app) {
+  auto* const command = app.add_subcommand("report", "Draw a trace or a plan");
+  const auto arguments = std::make_shared<ReportArguments>();
+  command->add_option("TRACE_OR_PLAN", arguments->input, "A JSON or CSV file")->required();
+  command
+      ->add_option("-o,--output", arguments->output,
+                   "An HTML page, or a Chrome trace for Perfetto if it ends in .json")
+      ->required();
+  command->callback([arguments] { report(*arguments); });
+}
+
+}  // namespace memplan::cli

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+#include <vector>
+
+#include "formats/buffer_set.h"
+
+namespace memplan::cli {
+
+/// One self-contained HTML page. A set without offsets is planned first. `comparison` may be null.
+std::string render_page(const std::string& title, const std::vector<BufferSet>& sets,
+                        const nlohmann::json& comparison);
+
+}  // namespace memplan::cli

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <array>
+#include <cmath>
+#include <cstdio>
+#include <string>
+
+namespace memplan::cli {
+
+inline std::string fixed(double value, int decimals) {
+  std::array<char, 64> text{};
+  std::snprintf(text.data(), text.size(), "%.*f", decimals, value);
+  return text.data();
+}
+
+inline std::string megabytes(double bytes) {
+  return fixed(bytes / 1e6, std::abs(bytes) < 1e6 ? 3 : 1) + " MB";
+}
+
+/// Rounded down, so that 100% means all.
+inline std::string percent(double share) {
+  return fixed(std::floor(share * 1000) / 10, 1) + "%";
+}
+
+inline double planned_share(double planned_bytes, double unplanned_bytes) {
+  return unplanned_bytes == 0 ? 1 : planned_bytes / (planned_bytes + unplanned_bytes);
+}
+
+}  // namespace memplan::cli

@@ -1,0 +1,116 @@
+// memplan-worker: the part of the memplan command that needs LibTorch. job.h has the protocol.
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/Parallel.h>
+#include <c10/core/GradMode.h>
+
+#include <cstdio>
+#include <iostream>
+
+#include "formats/buffer_set.h"
+#include "memplan/error.h"
+#include "memplan/planner.h"
+#include "memplan/tracing_allocator.h"
+#include "whole_file.h"
+#include "worker/process_facts.h"
+#include "worker/server.h"
+
+namespace memplan::cli {
+namespace {
+
+using nlohmann::json;
+
+constexpr int max_tracing_runs = 8;
+
+void reply(const json& message) {
+  dprintf(channel, "%s", to_line(message).c_str());
+}
+
+json stats_of(const ModelMemory* memory) {
+  return memory != nullptr ? json::parse(memory->stats().to_json()) : json();
+}
+
+void trace(const Job& job, Model& model, const Requests& requests) {
+  if (model.own_memory()) throw Error("the model has an embedded plan. Trace the original model");
+  TracingAllocator tracer({.module_name = current_module_name});
+  const Model::Forward forward = model.make_forward();
+  const Arguments arguments = requests.samples(1).front();
+  Trace last;
+  bool settled = false;
+  // The first run is left out of the comparison: the JIT profiles it.
+  for (int count = 1; count <= max_tracing_runs && !settled; ++count) {
+    Run run = tracer.run(arguments);
+    const c10::IValue output = call(forward, arguments);
+    run.close();
+    const Trace before = std::exchange(last, tracer.trace());
+    settled = count > 2 && before == last;
+  }
+  save_trace_or_csv(last, job.output);
+  reply({{"settled", settled},
+         {"allocations", last.allocations.size()},
+         {"bound_bytes", lower_bound_of(buffers_of(last))}});
+}
+
+void embed(const Job& job, Model& model, const Requests& requests) {
+  const std::vector<Arguments> samples = requests.samples(job.samples);
+  try {
+    const auto [content, stats] = model.embed(samples);
+    write_whole_file(job.output, content);
+    reply({{"samples", samples.size()}, {"stats", json::parse(stats.to_json())}});
+  } catch (const Error&) {
+    throw;
+  } catch (const std::exception&) {
+    // If the inputs are the cause, this says which.
+    for (const Arguments& sample : samples) call(model.make_forward(), sample);
+    throw;
+  }
+}
+
+void serve(const Job& job, Model& model, const Requests& requests) {
+  Server server(job, model, requests);
+  const json malloc_facts = describe_malloc();
+  reset_peak_memory();
+  reply({{"malloc", malloc_facts},
+         {"rss", resident_memory()},
+         {"threads", at::get_num_threads()},
+         {"libtorch", TORCH_VERSION}});
+  for (std::string line; std::getline(std::cin, line);) {
+    const json order = json::parse(line);
+    ModelMemory* const memory = server.memory();
+    if (order.contains("count")) {
+      reply(server.serve(order["first"], order["count"], order["hash"]));
+    } else {
+      if (memory != nullptr) memory->wait_for_plans();
+      const bool with_plans = memory != nullptr && order["plans"].get<bool>();
+      reply({{"stats", stats_of(memory)},
+             {"plans", with_plans ? format_plans(memory->plans()) : ""}});
+    }
+  }
+}
+
+void work(const Job& job) {
+  if (job.threads > 0) at::set_num_threads(job.threads);
+  at::Generator(at::detail::getDefaultCPUGenerator()).set_current_seed(job.seed);
+  const c10::NoGradGuard no_gradients;
+  const auto model = load_model(job);
+  const Requests requests(job, *model);
+  (job.task == "trace" ? trace : job.task == "embed" ? embed : serve)(job, *model, requests);
+}
+
+}  // namespace
+}  // namespace memplan::cli
+
+int main(int argc, char** argv) {
+  using namespace memplan::cli;
+  if (argc != 2 || argv[1][0] != '{') {
+    std::cerr << "memplan-worker is started by the memplan command. Run: memplan --help\n";
+    return 2;
+  }
+  try {
+    work(nlohmann::json::parse(argv[1]).get<Job>());
+  } catch (const std::exception& error) {
+    reply({{"error", cause_of(error)}});
+    return 1;
+  }
+  return 0;
+}

@@ -1,0 +1,144 @@
+#include "worker/model.h"
+
+#include <torch/csrc/jit/runtime/interpreter.h>
+#include <torch/csrc/jit/runtime/static/impl.h>
+#include <torch/csrc/jit/serialization/import.h>
+#include <torch/csrc/jit/serialization/pickle.h>
+
+#include <boost/algorithm/string/trim.hpp>
+#include <fstream>
+#include <sstream>
+
+#include "memplan/embed.h"
+#include "memplan/error.h"
+#include "memplan/torch_compat.h"
+#include "whole_file.h"
+
+#if MEMPLAN_HAS_AOTI_PACKAGES
+#include <torch/csrc/inductor/aoti_package/model_package_loader.h>
+#endif
+
+namespace memplan::cli {
+namespace {
+
+constexpr std::uint64_t max_inputs_file_bytes = std::uint64_t{4} << 30;
+
+class ScriptModel final : public Model {
+ public:
+  explicit ScriptModel(const Job& job) : module_(torch::jit::load(job.model)) {
+    if (!module_.find_method("forward")) throw Error("it has no forward method");
+    const bool frozen = !module_.hasattr("training");
+    if (!frozen) module_.eval();
+    if (job.optimize != "none" && !frozen) module_ = torch::jit::freeze(module_);
+    if (job.optimize == "inference") module_ = torch::jit::optimize_for_inference(module_);
+    if (job.use_static_runtime) {
+      static_module_ =
+          std::make_unique<torch::jit::StaticModule>(module_, !module_.hasattr("training"));
+    }
+  }
+
+  Forward make_forward() override {
+    if (!static_module_) return [this](const Arguments& inputs) { return module_.forward(inputs); };
+    return [runtime = std::make_shared<torch::jit::StaticRuntime>(*static_module_)](
+               const Arguments& inputs) { return (*runtime)(inputs, {}); };
+  }
+
+  std::vector<c10::Argument> parameters() const override {
+    const auto& all = module_.get_method("forward").function().getSchema().arguments();
+    return {all.begin() + 1, all.end()};
+  }
+
+  std::shared_ptr<ModelMemory> own_memory() const override { return embedded_memory(module_); }
+
+  std::pair<std::string, Stats> embed(const std::vector<Arguments>& samples) override {
+    const torch::jit::Module embedded = memplan::embed(module_, samples);
+    std::ostringstream content;
+    embedded.save(content);
+    return {std::move(content).str(), embedded_memory(embedded)->stats()};
+  }
+
+ private:
+  torch::jit::Module module_;
+  std::unique_ptr<torch::jit::StaticModule> static_module_;
+};
+
+#if MEMPLAN_HAS_AOTI_PACKAGES
+class PackagedModel final : public Model {
+ public:
+  explicit PackagedModel(const Job& job) : loader_(job.model, "model", false, job.workers) {}
+
+  Forward make_forward() override {
+    return [this](const Arguments& inputs) {
+      std::vector<at::Tensor> tensors;
+      for (const c10::IValue& input : inputs) tensors.push_back(input.toTensor());
+      return c10::IValue(loader_.run(tensors));
+    };
+  }
+
+  std::pair<std::string, Stats> embed(const std::vector<Arguments>& /*samples*/) override {
+    throw Error("only a TorchScript model can carry a plan. Serve a .pt2 package with ModelMemory");
+  }
+
+ private:
+  torch::inductor::AOTIModelPackageLoader loader_;
+};
+#endif
+
+std::unique_ptr<Model> load_package(const Job& job) {
+  if (job.use_static_runtime || job.optimize != "none") {
+    throw Error("--optimize and Static Runtime need a TorchScript model");
+  }
+#if MEMPLAN_HAS_AOTI_PACKAGES
+  return std::make_unique<PackagedModel>(job);
+#else
+  throw Error(".pt2 packages need LibTorch 2.8 or later, and this is " TORCH_VERSION);
+#endif
+}
+
+}  // namespace
+
+std::unique_ptr<Model> load_model(const Job& job) {
+  if (!std::filesystem::is_regular_file(job.model) || !std::ifstream(job.model)) {
+    throw Error("cannot read the model " + job.model + ": no such readable file");
+  }
+  const bool is_package = job.model.ends_with(".pt2");
+  try {
+    return is_package ? load_package(job) : std::make_unique<ScriptModel>(job);
+  } catch (const std::exception& error) {
+    throw Error("cannot load " + job.model + " as " +
+                (is_package ? "an AOTInductor package: " : "a TorchScript model: ") +
+                cause_of(error));
+  }
+}
+
+// Each level reads "name(Type)::method", and the last is the operator.
+std::string current_module_name() {
+  std::string path;
+  for (const std::string& level : torch::jit::currentModuleHierarchy()) {
+    const std::string name = level.substr(0, level.find('('));
+    if (name == level || name == "TOP" || name == "SELF" || name == "INSTANCE_NAME_UNKNOWN")
+      continue;
+    path += (path.empty() ? "" : ".") + name;
+  }
+  return path;
+}
+
+c10::IValue load_saved_object(const std::string& path) {
+  const std::string content = read_whole_file(path, max_inputs_file_bytes);
+  try {
+    return torch::jit::pickle_load(std::vector<char>(content.begin(), content.end()));
+  } catch (const std::exception& error) {
+    throw Error("cannot load " + path + " as inputs saved by torch.save: " + cause_of(error));
+  }
+}
+
+std::string cause_of(const std::exception& error) {
+  const auto* const own = dynamic_cast<const c10::Error*>(&error);
+  std::string message = own != nullptr ? own->what_without_backtrace() : error.what();
+  message = boost::trim_copy(message.substr(0, message.find("\nException raised from")));
+  const std::size_t script_error = message.rfind("\nRuntimeError: ");
+  message.erase(0, script_error != std::string::npos ? script_error + 15 : message.rfind('\n') + 1);
+  return message.substr(0, message.find('\n'));
+}
+
+}  // namespace memplan::cli

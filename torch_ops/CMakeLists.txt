@@ -1,0 +1,51 @@
+find_package(nlohmann_json REQUIRED)
+
+memplan_add_library(torch_ops
+  src/embed.cpp
+  src/instrument.cpp
+  src/python_support.cpp
+  src/script_classes.cpp)
+target_link_libraries(memplan_torch_ops PUBLIC memplan::allocator)
+# LibTorch's registries keep pointers into the library.
+target_link_options(memplan_torch_ops PRIVATE LINKER:-z,nodelete)
+
+# A program that only loads an embedded model names no symbol of ours, so --as-needed would drop
+# the library that registers the operators.
+add_library(memplan INTERFACE)
+add_library(memplan::memplan ALIAS memplan)
+target_link_libraries(memplan INTERFACE
+  "-Wl,--push-state,--no-as-needed,$<TARGET_FILE:memplan::torch_ops>,--pop-state"
+  memplan::torch_ops)
+
+if(MEMPLAN_BUILD_CLI)
+  add_library(memplan_detect_runs MODULE exec/detect_runs.cpp)
+  memplan_configure(memplan_detect_runs)
+  target_link_libraries(memplan_detect_runs PRIVATE memplan::memplan nlohmann_json::nlohmann_json)
+
+  add_library(memplan_preload MODULE exec/preload.cpp)
+  memplan_configure(memplan_preload)
+  add_dependencies(memplan_preload memplan_detect_runs)
+  target_include_directories(memplan_preload PRIVATE ../allocator/include)
+  target_include_directories(memplan_preload SYSTEM PRIVATE ${TORCH_INCLUDE_DIRS})
+  target_compile_definitions(memplan_preload PRIVATE
+    MEMPLAN_C10_FILE="$<TARGET_FILE:c10>"
+    MEMPLAN_DETECT_FILE="$<TARGET_FILE_NAME:memplan_detect_runs>")
+  # Its own C++ runtime, hidden, so that it neither needs nor displaces the program's.
+  target_link_options(memplan_preload PRIVATE
+    -static-libstdc++ -static-libgcc LINKER:--exclude-libs,ALL)
+  target_link_libraries(memplan_preload PRIVATE ${CMAKE_DL_LIBS})
+endif()
+
+# The Python package, importable from the build tree with PYTHONPATH=BUILD/python.
+set(package ${PROJECT_BINARY_DIR}/python/memplan)
+file(GLOB python_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/python/memplan
+  python/memplan/*.py python/memplan/*.pyi python/memplan/py.typed)
+foreach(file IN LISTS python_files)
+  configure_file(python/memplan/${file} ${package}/${file} COPYONLY)
+endforeach()
+file(GENERATE OUTPUT ${package}/_build.py CONTENT
+"VERSION = \"${PROJECT_VERSION}\"
+TORCH_VERSION = \"${Torch_VERSION}\"
+LIBRARY = \"$<TARGET_SONAME_FILE_NAME:memplan_torch_ops>\"
+")
+file(CREATE_LINK ${CMAKE_LIBRARY_OUTPUT_DIRECTORY} ${package}/lib SYMBOLIC)

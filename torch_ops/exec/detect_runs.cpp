@@ -1,0 +1,126 @@
+// Opens a run around each outermost TorchScript call of a program that knows nothing of memplan.
+
+#include <ATen/core/class_type.h>
+#include <ATen/record_function.h>
+#include <pthread.h>
+
+#include <map>
+#include <mutex>
+#include <nlohmann/json.hpp>
+
+#include "exec_report.h"
+#include "memplan/error.h"
+#include "memplan/model_memory.h"
+
+namespace memplan::detail {
+namespace {
+
+struct Model {
+  Model(std::string its_name, const c10::intrusive_ptr<c10::ivalue::Object>& object)
+      : name(std::move(its_name)), module(object), is_method(object) {}
+
+  void report() const {
+    const nlohmann::json line = {{"name", name},
+                                 {"stats", nlohmann::json::parse(memory.stats().to_json())}};
+    report_to_exec(exec_model, line.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
+  }
+
+  std::string name;
+  // Weak, which keeps the address from being reused while this entry exists.
+  c10::weak_intrusive_ptr<c10::ivalue::Object> module;
+  bool is_method;
+  ModelMemory memory;
+};
+
+class Models {
+ public:
+  /// `module` is null for a free function.
+  std::shared_ptr<Model> find(const c10::intrusive_ptr<c10::ivalue::Object>& module,
+                              const std::string& function) {
+    const Key key(module.get(), function);
+    {
+      const std::lock_guard guard(mutex_);
+      if (const auto found = models_.find(key); found != models_.end()) return found->second;
+    }
+    report_and_drop([](const Model& model) { return model.is_method && model.module.expired(); });
+    const auto fresh = std::make_shared<Model>(
+        module ? module->type()->name()->name() + "." + function : function, module);
+    const std::lock_guard guard(mutex_);
+    return models_.try_emplace(key, fresh).first->second;
+  }
+
+  template <class Predicate>
+  void report_and_drop(Predicate is_done) {
+    std::vector<std::shared_ptr<Model>> done;  // Reported and destroyed outside the lock.
+    {
+      const std::lock_guard guard(mutex_);
+      std::erase_if(models_, [&](const auto& entry) {
+        return is_done(*entry.second) && done.emplace_back(entry.second);
+      });
+    }
+    for (const auto& model : done) model->report();
+  }
+
+  void lock() { mutex_.lock(); }
+  void unlock() { mutex_.unlock(); }
+
+ private:
+  using Key = std::pair<const void*, std::string>;
+
+  std::mutex mutex_;
+  std::map<Key, std::shared_ptr<Model>> models_;
+};
+
+Models& models() {
+  static Models& models = *new Models;  // Never destroyed: other threads may outlast exit().
+  return models;
+}
+
+// Shared and weak, because a call that waits for a forked task may end on another thread.
+thread_local std::weak_ptr<Run> open_on_this_thread;
+
+struct Call : at::ObserverContext {
+  std::shared_ptr<Run> run;
+};
+
+std::unique_ptr<at::ObserverContext> on_call(const at::RecordFunction& function) {
+  const std::string name = function.name();
+  // Loading calls __setstate__, and "<forked function>" belongs to its caller's model.
+  if (!open_on_this_thread.expired() || name.starts_with("__") || name.starts_with('<')) {
+    return nullptr;
+  }
+  Inputs inputs(function.inputs().data(), function.inputs().size());
+  c10::intrusive_ptr<c10::ivalue::Object> module;
+  if (!inputs.empty() && inputs[0].isObject()) {
+    module = inputs[0].toObject();
+    inputs = inputs.slice(1);
+  }
+  auto call = std::make_unique<Call>();
+  call->run = std::make_shared<Run>(models().find(module, name)->memory.run(inputs));
+  open_on_this_thread = call->run;
+  return call;
+}
+
+void report_at_exit() {
+  models().report_and_drop([](const Model& /*model*/) { return true; });
+  report_to_exec(exec_finished);
+}
+
+}  // namespace
+
+extern "C" MEMPLAN_API void memplan_detect_runs() {
+  try {
+    // This checks the variables, and installs the allocator before the program starts threads.
+    if (!ModelMemory().options().enabled)
+      return report_to_exec(exec_refused, "MEMPLAN_ENABLED is off");
+  } catch (const Error& error) {
+    return report_to_exec(exec_refused, error.what());
+  }
+  at::addGlobalCallback(at::RecordFunctionCallback(on_call).needsInputs(true).scopes(
+      {at::RecordScope::TORCHSCRIPT_FUNCTION}));
+  pthread_atfork([] { models().lock(); }, [] { models().unlock(); }, [] { models().unlock(); });
+  std::atexit(report_at_exit);
+  report_to_exec(exec_attached);
+}
+
+}  // namespace memplan::detail
