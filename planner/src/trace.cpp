@@ -20,8 +20,9 @@ std::vector<std::uint32_t> find_frees(const Trace& trace) {
   std::vector<std::uint32_t> frees;
   std::uint64_t live_bytes = 0;
   for (std::uint32_t time = 0; time < trace.events.size(); ++time) {
-    const auto [kind, id] = trace.events[time];
-    const auto refuse = [time, id = id](const char* verb, const std::string& fault) {
+    const Event::Kind kind = trace.events[time].kind;
+    const std::uint32_t id = trace.events[time].id;
+    const auto refuse = [&](const char* verb, const std::string& fault) {
       throw Error("event " + to_string(time) + " " + verb + " allocation " + to_string(id) + fault);
     };
     if (kind == Event::Kind::allocate) {
@@ -61,7 +62,8 @@ std::vector<Buffer> buffers_of(const Trace& trace) {
   std::vector<Buffer> buffers;
   buffers.reserve(frees.size());
   for (std::uint32_t time = 0; time < trace.events.size(); ++time) {
-    const auto [kind, id] = trace.events[time];
+    const Event::Kind kind = trace.events[time].kind;
+    const std::uint32_t id = trace.events[time].id;
     if (kind != Event::Kind::allocate || frees[id] == 0) continue;
     buffers.push_back({.lower = time,
                        .upper = frees[id],
