@@ -16,6 +16,7 @@ inline constexpr int channel = 3;
 struct Job {
   std::string task;  ///< "trace", "embed" or "serve".
   std::string model;
+  std::vector<std::string> libraries;
   std::vector<std::string> input_specs;
   std::vector<std::string> input_files;
   std::string optimize = "none";
@@ -30,8 +31,9 @@ struct Job {
   bool use_static_runtime = false;
 };
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Job, task, model, input_specs, input_files, optimize, threads,
-                                   seed, output, samples, workers, use_memplan, use_static_runtime)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Job, task, model, libraries, input_specs, input_files, optimize,
+                                   threads, seed, output, samples, workers, use_memplan,
+                                   use_static_runtime)
 
 inline std::string to_line(const nlohmann::json& message) {
   return message.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + '\n';

@@ -28,6 +28,10 @@ void add_model_options(CLI::App& command, Job& job) {
       .add_option("--optimize", job.optimize,
                   "After loading, apply torch.jit.freeze, or also optimize_for_inference")
       ->check(CLI::IsMember({"none", "freeze", "inference"}));
+  command
+      .add_option("--library", job.libraries,
+                  "A shared library with operators that the model needs")
+      ->allow_extra_args(false);
   command.add_option("--seed", job.seed, "Seeds the shapes and values of --input");
 }
 

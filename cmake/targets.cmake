@@ -33,4 +33,6 @@ function(memplan_add_library name)
   target_include_directories(memplan_${name}
     PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
     PRIVATE src)
+  target_link_options(memplan_${name} PRIVATE
+    LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
 endfunction()

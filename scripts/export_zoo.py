@@ -43,13 +43,27 @@ def lraspp() -> Export:
     return torch.jit.script(calibrate(model, torch.randn(2, 3, 224, 224))), inputs
 
 
+def fast_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
+    """Fast NMS (Bolya et al., 2019). torchvision's own is an operator that LibTorch lacks."""
+    best = scores.argsort(descending=True)[:1000]
+    low, high = boxes[best, :2], boxes[best, 2:]
+    area = (high - low).prod(1)
+    shared = (torch.min(high[:, None], high) - torch.max(low[:, None], low)).clamp(min=0).prod(2)
+    overlaps = shared > iou_threshold * (area[:, None] + area - shared)
+    suppressed = (overlaps & (idxs[best, None] == idxs[best])).triu(1).any(0)
+    return best[~suppressed]
+
+
 def ssdlite() -> Export:
     import torchvision
 
-    model = torchvision.models.detection.ssdlite320_mobilenet_v3_large(weights_backbone=None)
-    return torch.jit.script(calibrate(model, torch.rand(2, 3, 320, 320))), (
-        [torch.rand(3, 320, 320)],
+    torchvision.ops.boxes.batched_nms = fast_nms
+    # At this threshold, how many boxes pass depends on the image.
+    model = torchvision.models.detection.ssdlite320_mobilenet_v3_large(
+        weights_backbone=None, score_thresh=0.04
     )
+    inputs = ([torch.rand(3, 320, 320)],)
+    return torch.jit.script(calibrate(model, torch.rand(2, 3, 320, 320))), inputs
 
 
 class Bert(nn.Module):

@@ -1,5 +1,6 @@
 #include "worker/model.h"
 
+#include <dlfcn.h>
 #include <torch/csrc/jit/runtime/interpreter.h>
 #include <torch/csrc/jit/runtime/static/impl.h>
 #include <torch/csrc/jit/serialization/import.h>
@@ -101,6 +102,9 @@ std::unique_ptr<Model> load_model(const Job& job) {
   if (!std::filesystem::is_regular_file(job.model) || !std::ifstream(job.model)) {
     throw Error("cannot read the model " + job.model + ": no such readable file");
   }
+  for (const std::string& library : job.libraries) {
+    if (dlopen(library.c_str(), RTLD_LAZY | RTLD_GLOBAL) == nullptr) throw Error(dlerror());
+  }
   const bool is_package = job.model.ends_with(".pt2");
   try {
     return is_package ? load_package(job) : std::make_unique<ScriptModel>(job);
@@ -136,8 +140,11 @@ std::string cause_of(const std::exception& error) {
   const auto* const own = dynamic_cast<const c10::Error*>(&error);
   std::string message = own != nullptr ? own->what_without_backtrace() : error.what();
   message = boost::trim_copy(message.substr(0, message.find("\nException raised from")));
-  const std::size_t script_error = message.rfind("\nRuntimeError: ");
-  message.erase(0, script_error != std::string::npos ? script_error + 15 : message.rfind('\n') + 1);
+  // The interpreter puts a traceback first, and the cause after it.
+  constexpr std::string_view marker = "\nRuntimeError: ";
+  if (const std::size_t cause = message.rfind(marker); cause != std::string::npos) {
+    message.erase(0, cause + marker.size());
+  }
   return message.substr(0, message.find('\n'));
 }
 

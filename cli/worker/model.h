@@ -44,7 +44,7 @@ std::string current_module_name();
 /// The object in a file that torch.save wrote.
 c10::IValue load_saved_object(const std::string& path);
 
-/// The last line of one of LibTorch's messages, which holds the cause, without any stack trace.
+/// The one line of a LibTorch message that holds the cause.
 std::string cause_of(const std::exception& error);
 
 }  // namespace memplan::cli

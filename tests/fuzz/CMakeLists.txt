@@ -13,9 +13,14 @@ function(memplan_add_fuzzer name)
 endfunction()
 
 # The code under test must report its coverage too.
-foreach(library memplan_json memplan_buffer_set memplan_planner)
+foreach(library memplan_json memplan_buffer_set memplan_planner memplan_core)
   target_compile_options(${library} PRIVATE -fsanitize=fuzzer-no-link)
 endforeach()
 
 memplan_add_fuzzer(csv_fuzzer SOURCES csv_fuzzer.cpp LIBRARIES memplan_buffer_set)
 memplan_add_fuzzer(json_fuzzer SOURCES json_fuzzer.cpp LIBRARIES memplan_buffer_set)
+memplan_add_fuzzer(replay_fuzzer SOURCES replay_fuzzer.cpp LIBRARIES memplan_core)
+memplan_add_fuzzer(input_spec_fuzzer
+  SOURCES input_spec_fuzzer.cpp ${PROJECT_SOURCE_DIR}/cli/input_spec.cpp
+  LIBRARIES memplan::planner memplan_boost)
+target_include_directories(input_spec_fuzzer PRIVATE ${PROJECT_SOURCE_DIR}/cli)

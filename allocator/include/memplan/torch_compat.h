@@ -23,3 +23,10 @@
 
 // aoti_torch_abi_version(), which tells the version of a LibTorch that is already loaded.
 #define MEMPLAN_HAS_VERSION_SYMBOL MEMPLAN_TORCH_AT_LEAST(2, 9)
+
+// The type of the totals in MemoryReportingInfoBase::reportMemoryUsage.
+#if MEMPLAN_TORCH_AT_LEAST(2, 0)
+#define MEMPLAN_PROFILER_TOTAL std::size_t
+#else
+#define MEMPLAN_PROFILER_TOTAL std::int64_t
+#endif

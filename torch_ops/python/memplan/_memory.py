@@ -74,7 +74,9 @@ def _outline(value: object, depth: int = 0) -> object:
     if isinstance(value, list | tuple):
         parts = [_outline(item, depth + 1) for item in value]
         kinds = {type(part) for part in parts}
-        return parts if isinstance(value, list) and kinds in ({torch.Tensor}, {int}) else tuple(parts)
+        return (
+            parts if isinstance(value, list) and kinds in ({torch.Tensor}, {int}) else tuple(parts)
+        )
     return 0
 
 

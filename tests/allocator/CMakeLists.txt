@@ -1,0 +1,8 @@
+memplan_add_test(core_test
+  SOURCES plan_cache_test.cpp replay_test.cpp ../stress/stress_test.cpp
+  LIBRARIES memplan_core)
+
+# These replace the heap, limit the address space or fork with threads, which sanitizers forbid.
+if(NOT MEMPLAN_SANITIZE)
+  memplan_add_test(fault_test SOURCES fault_test.cpp LIBRARIES memplan_core)
+endif()

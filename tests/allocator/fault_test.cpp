@@ -1,0 +1,168 @@
+#include <gtest/gtest.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <fstream>
+
+#include "memplan/error.h"
+#include "memplan/files.h"
+#include "support/programs.h"
+
+// The heap fails on demand. One count is for the test's thread and one for the planning thread.
+namespace {
+
+thread_local bool is_test_thread = false;
+std::atomic<long> news_left_here{-1};
+std::atomic<long> news_left_elsewhere{-1};
+
+}  // namespace
+
+[[gnu::visibility("default"), gnu::noinline]] void* operator new(std::size_t size) {
+  auto& left = is_test_thread ? news_left_here : news_left_elsewhere;
+  if (left == 0) throw std::bad_alloc();
+  if (left > 0) --left;
+  return std::malloc(size);
+}
+[[gnu::visibility("default"), gnu::noinline]] void operator delete(void* pointer) noexcept {
+  std::free(pointer);
+}
+[[gnu::visibility("default"), gnu::noinline]] void operator delete(void* pointer,
+                                                                   std::size_t) noexcept {
+  std::free(pointer);
+}
+
+namespace memplan::test {
+namespace {
+
+// Uses no `new` of its own. The last block outlives the run.
+bool serve_without_new(detail::PlanCache& cache) {
+  const auto run = cache.open({}, 1);
+  const Block first(1 << 16);
+  const Block second(100);
+  const Block third(1 << 16);
+  const bool intact = first.check_and_free() && third.check_and_free();
+  if (run) detail::close_run(*run, true);
+  return second.check_and_free() && intact;
+}
+
+const Program all_freed = {{Action::allocate, 0, 1 << 16},
+                           {Action::allocate, 1, 100},
+                           {Action::allocate, 2, 1 << 16},
+                           {Action::free, 0},
+                           {Action::free, 2},
+                           {Action::free, 1}};
+
+TEST(Fault, TheHeapRunsOutAtEachPointOfTracingAndReplay) {
+  is_test_thread = true;
+  for (long allowed = 0; allowed < 120; ++allowed) {
+    const auto cache = make_cache({.log_level = "off"});
+    if (allowed % 2 == 1) warm_up(*cache, all_freed);
+    news_left_here = allowed / 2;
+    const bool intact = serve_without_new(*cache) && serve_without_new(*cache);
+    news_left_here = -1;
+    ASSERT_TRUE(intact) << allowed;
+    ASSERT_TRUE(detail::Pool::instance().check_invariants());
+    warm_up(*cache, all_freed);
+    ASSERT_EQ(cache->stats().plans, 1) << allowed;
+  }
+}
+
+TEST(Fault, TheHeapRunsOutWhilePlanning) {
+  is_test_thread = true;
+  for (long allowed = 0; allowed < 60; ++allowed) {
+    const auto cache = make_cache({.log_level = "off"});
+    news_left_elsewhere = allowed;
+    warm_up(*cache, all_freed);
+    news_left_elsewhere = -1;
+    if (allowed == 0) {
+      EXPECT_EQ(cache->stats().plans, 0);
+    }
+    warm_up(*cache, all_freed);
+    ASSERT_EQ(cache->stats().plans, 1) << allowed;
+  }
+}
+
+/// The wait status of a child process that exits with 0 if `body` returns true.
+int in_child(const std::function<bool()>& body) {
+  const pid_t child = fork();
+  if (child == 0) _exit(body() ? 0 : 1);
+  int status = 0;
+  waitpid(child, &status, 0);
+  return status;
+}
+
+TEST(Fault, ARefusedMappingLeavesRequestsServed) {
+  const auto cache = make_cache({.log_level = "off"});
+  warm_up(*cache, {{Action::allocate, 0, 64 << 20}, {Action::free, 0}});
+  detail::Pool::instance().trim();
+  EXPECT_EQ(0, in_child([&] {
+              rlim_t pages = 0;
+              std::ifstream("/proc/self/statm") >> pages;
+              const rlimit tight{pages * getpagesize() + (32 << 20), RLIM_INFINITY};
+              setrlimit(RLIMIT_AS, &tight);
+              return serve(*cache, chain(4, 1 << 16)) &&
+                     cache->stats().deviations_by_reason["arena_refused"] == 1;
+            }));
+}
+
+TEST(Fault, AFullDiskOrAKillDuringSaveLeavesTheEarlierFile) {
+  const auto cache = make_cache();
+  warm_up(*cache, chain(200, 64));
+  const auto folder =
+      std::filesystem::path(testing::TempDir()) / ("save" + std::to_string(getpid()));
+  std::filesystem::create_directory(folder);
+  save_plans(cache->plans(), folder / "plans.json");
+  const auto save_with_little_room = [&](sighandler_t on_full) {
+    return in_child([&] {
+      const rlimit little{500, 500};
+      const rlimit no_core{};
+      setrlimit(RLIMIT_FSIZE, &little);
+      setrlimit(RLIMIT_CORE, &no_core);
+      std::signal(SIGXFSZ, on_full);
+      try {
+        save_plans(cache->plans(), folder / "plans.json");
+      } catch (const Error&) {
+        return true;
+      }
+      return false;
+    });
+  };
+  EXPECT_EQ(save_with_little_room(SIG_IGN), 0);
+  EXPECT_TRUE(WIFSIGNALED(save_with_little_room(SIG_DFL)));
+  EXPECT_EQ(load_plans(folder / "plans.json"), cache->plans());
+  std::filesystem::remove_all(folder);
+}
+
+TEST(Fault, AThreadExitsInTheMiddleOfARun) {
+  const auto cache = make_cache();
+  warm_up(*cache, all_freed);
+  std::vector<Block> kept;
+  std::shared_ptr<detail::RunState> run;
+  std::thread([&] {
+    run = cache->open({}, 1);
+    kept.emplace_back(1 << 16);
+  }).join();
+  detail::close_run(*run, true);
+  EXPECT_EQ(cache->stats().pool_used_bytes, 1 << 16);
+  EXPECT_TRUE(serve(*cache, all_freed));
+  EXPECT_TRUE(free_all(kept));
+}
+
+TEST(Fault, AChildProcessServesAndPlansWhateverItsParentWasDoing) {
+  const auto cache = make_cache();
+  warm_up(*cache, all_freed);
+  const std::jthread busy([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) serve(*cache, all_freed);
+  });
+  for (int child = 0; child < 30; ++child) {
+    ASSERT_EQ(0, in_child([&] {
+                alarm(60);
+                warm_up(*cache, chain(6, 4096), shape_of(1024));
+                return serve(*cache, all_freed) && cache->stats().plans == 2;
+              }));
+  }
+}
+
+}  // namespace
+}  // namespace memplan::test

@@ -1,0 +1,146 @@
+#include <gtest/gtest.h>
+#include <rapidcheck/gtest.h>
+
+#include "core/scrub.h"
+#include "memplan/error.h"
+#include "support/programs.h"
+
+namespace memplan::test {
+namespace {
+
+RC_GTEST_PROP(Replay, ProgramsThatDepartFromTheirTraceNeverOverlap, (std::uint32_t seed)) {
+  std::mt19937 random(seed);
+  const auto cache = make_cache();
+  const Program traced = random_program(random, 192);
+  warm_up(*cache, traced, shape_of(1000));
+  std::vector<Block> kept;
+  for (int run = 0; run < 8; ++run) {
+    Program program = traced;
+    for (auto changes = random() % 5; changes > 0; --changes) depart(program, random);
+    RC_ASSERT(serve(*cache, program, kept, shape_of(run % 2 == 0 ? 1000 : 800 + random() % 2000)));
+    RC_ASSERT(detail::Pool::instance().check_invariants());
+  }
+  RC_ASSERT(free_all(kept));
+  RC_ASSERT(cache->stats().runs_replayed >= 8U);
+  RC_ASSERT(cache->stats().pool_used_bytes == 0U);
+}
+
+struct Departure {
+  const char* reason;
+  void (*change)(Program&);
+};
+
+class Deviation : public testing::TestWithParam<Departure> {};
+
+// In chain(), action 21 allocates layer 11 and action 22 frees layer 10.
+INSTANTIATE_TEST_SUITE_P(
+    Replay, Deviation,
+    testing::Values(Departure{"extra_allocation",
+                              [](Program& p) {
+                                p.insert(p.begin() + 21,
+                                         {{Action::allocate, 999, 8}, {Action::free, 999}});
+                              }},
+                    Departure{"missing_allocation", [](Program& p) { p.erase(p.begin() + 21); }},
+                    Departure{"oversized", [](Program& p) { p[21].size += 100; }},
+                    Departure{"early_free", [](Program& p) { std::swap(p[21], p[22]); }},
+                    Departure{"late_free", [](Program& p) { std::rotate(&p[22], &p[23], &p[31]); }},
+                    Departure{"remote_free",
+                              [](Program& p) { p[22].kind = Action::free_elsewhere; }},
+                    Departure{"escaped", [](Program& p) { p.pop_back(); }}),
+    [](const auto& test) { return test.param.reason; });
+
+TEST_P(Deviation, IsCountedAndTheRunReturnsToItsPlan) {
+  const auto cache = make_cache();
+  Program program = chain(200, 1024);
+  warm_up(*cache, program);
+  const Stats before = cache->stats();
+  GetParam().change(program);
+  EXPECT_TRUE(serve(*cache, program));
+  const Stats after = cache->stats();
+  EXPECT_TRUE(after.deviations_by_reason.contains(GetParam().reason)) << after.to_json();
+  const std::uint64_t in_own_slot =
+      after.planned_bytes - before.planned_bytes - after.borrowed_bytes;
+  EXPECT_GE(in_own_slot, 190 * 3 * 1024) << after.to_json();
+}
+
+TEST(Replay, AnEscapedSliceKeepsOnlyItsOwnBytes) {
+  const auto cache = make_cache();
+  Program program = {{Action::allocate, 0, 1 << 20},
+                     {Action::allocate, 1, 128},
+                     {Action::free, 0},
+                     {Action::free, 1}};
+  warm_up(*cache, program);
+  program.pop_back();
+  std::vector<Block> kept;
+  serve(*cache, program, kept);
+  detail::Pool::instance().trim();
+  EXPECT_EQ(cache->stats().pool_used_bytes, 128);
+  EXPECT_LE(cache->stats().pool_bytes, 2 * getpagesize());
+  EXPECT_TRUE(free_all(kept));
+}
+
+TEST(Replay, AnUnsoundPlanNeverBecomesASchedule) {
+  const auto cache = make_cache();
+  warm_up(*cache, chain(4, 64));
+  Plan overlapping = cache->plans().at(0);
+  Plan misaligned = overlapping;
+  std::ranges::fill(overlapping.offsets, 0);
+  misaligned.offsets[0] += 4096 + 8;
+  EXPECT_THROW(detail::Schedule{overlapping}, Error);
+  EXPECT_THROW(detail::Schedule{misaligned}, Error);
+}
+
+TEST(Replay, TheTopOfALeaseServesOthersOnceItsPeakHasPassed) {
+  constexpr std::uint64_t large = 8 << 20;
+  const auto early_peak = make_cache();
+  const auto other = make_cache();
+  const Program one_block = {{Action::allocate, 0, large}, {Action::free, 0}};
+  warm_up(*early_peak, {{Action::allocate, 0, large},
+                        {Action::free, 0},
+                        {Action::allocate, 1, 64},
+                        {Action::free, 1}});
+  warm_up(*other, one_block);
+  const auto run = early_peak->open({}, 1);
+  EXPECT_TRUE(Block(large).check_and_free());
+  const Block late(64);
+  EXPECT_TRUE(serve(*other, one_block));
+  EXPECT_LT(other->stats().pool_bytes, large + large / 8);
+  EXPECT_TRUE(late.check_and_free());
+  detail::close_run(*run, true);
+}
+
+void with_freed_slice(Options options, void (*use)(const Block& freed, const Block& live)) {
+  const auto cache = make_cache(std::move(options));
+  warm_up(*cache, {{Action::allocate, 0, 100},
+                   {Action::allocate, 1, 100},
+                   {Action::free, 0},
+                   {Action::free, 1}});
+  const auto run = cache->open({}, 1);
+  const Block freed(100);
+  const Block live(100);
+  freed.check_and_free();
+  use(freed, live);
+  live.check_and_free();
+  detail::close_run(*run, true);
+}
+
+TEST(Scrub, FillFreedLeavesNaNs) {
+  with_freed_slice({.fill_freed = true}, [](const Block& freed, const Block& /*live*/) {
+    float stale = 0;
+    detail::mark_live(freed.bytes, sizeof stale);
+    std::memcpy(&stale, freed.bytes, sizeof stale);
+    EXPECT_NE(stale, stale);
+  });
+  detail::fill_freed_bytes = false;
+}
+
+TEST(ScrubDeathTest, AddressSanitizerCatchesAUseAfterFreeAndAnOverrun) {
+  if (&__asan_poison_memory_region == nullptr) GTEST_SKIP() << "needs AddressSanitizer";
+  with_freed_slice({}, [](const Block& freed, const Block& live) {
+    EXPECT_DEATH(freed.bytes[0] = 1, "use-after-poison");
+    EXPECT_DEATH(live.bytes[live.size] = 1, "use-after-poison");
+  });
+}
+
+}  // namespace
+}  // namespace memplan::test

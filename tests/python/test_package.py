@@ -1,0 +1,83 @@
+import sys
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+
+import memplan
+import pytest
+import torch
+import torchvision
+from support import ROOT, identical, planned_since, run
+
+
+def warm_up(model, *inputs):
+    for _ in range(4):
+        model(*inputs)
+        model.memory.wait_for_plans()
+    return model.memory.stats()
+
+
+def test_an_eager_torchvision_model_from_several_threads():
+    plain = torchvision.models.resnet18().eval()
+    image = torch.randn(1, 3, 64, 64)
+    model = memplan.wrap(plain)
+    before = warm_up(model, image)
+    with ThreadPoolExecutor(4) as pool:
+        outputs = list(pool.map(torch.no_grad()(model), [image] * 12))
+    assert all(identical(output, plain(image)) for output in outputs)
+    assert planned_since(before, model.memory) >= 0.95
+    assert model.fc is plain.fc
+
+
+def test_plans_are_saved_and_loaded(model, tmp_path):
+    module, image = torch.jit.load(model), torch.randn(2, 3, 32, 32)
+    wrapped = memplan.wrap(module)
+    warm_up(wrapped, image)
+    wrapped.memory.save(tmp_path / "plans.json")
+    memory = memplan.ModelMemory(pool_budget=1 << 30, idle_seconds=1)
+    assert memory.load(tmp_path / "plans.json") == (1, [])
+    with memory.run(image):
+        module(image)
+    assert memory.stats().runs_replayed == 1
+    with pytest.raises(RuntimeError, match="cannot read"):
+        memory.load(tmp_path / "missing.json")
+
+
+def test_any_inputs_are_accepted_and_a_failed_run_is_not_planned():
+    memory = memplan.ModelMemory()
+    tensor = torch.ones(3)
+    inputs = ([tensor, None], {"a": tensor}, [], {}, object(), 1 << 80, [tensor.to_sparse()])
+    for _ in range(6):
+        with pytest.raises(ZeroDivisionError), memory.run(*inputs, mask=[1.5, 2]):
+            (tensor + 1).sum().item() / 0
+    memory.wait_for_plans()
+    assert (memory.stats().runs, memory.stats().plans) == (6, 0)
+
+
+@pytest.mark.parametrize("options", [{"strategy": "best"}, {"max_plans": "8"}, {"colour": 1}])
+def test_a_bad_option_is_named(options):
+    with pytest.raises(RuntimeError, match=next(iter(options))):
+        memplan.ModelMemory(**options)
+
+
+def test_a_damaged_embedded_plan_gives_a_warning_and_right_results(model, tmp_path, capfd):
+    module, image = torch.jit.load(model), torch.randn(2, 3, 32, 32)
+    memplan.embed(module, [image]).save(tmp_path / "good.pt")
+    with (
+        zipfile.ZipFile(tmp_path / "good.pt") as good,
+        zipfile.ZipFile(tmp_path / "damaged.pt", "w") as damaged,
+    ):
+        for name in good.namelist():
+            damaged.writestr(name, good.read(name).replace(b'"offsets"', b'"offzets"'))
+    loaded = torch.jit.load(tmp_path / "damaged.pt")
+    assert "embedded plan is damaged" in capfd.readouterr().err
+    assert identical(loaded(image), module(image))
+    assert memplan.embedded_memory(module) is None
+
+
+def test_another_torch_version_is_a_clear_error():
+    program = "import torch; torch.__version__ = '1.2.3'; import memplan"
+    assert "but torch 1.2.3 is installed" in run(sys.executable, "-c", program, status=1).stderr
+
+
+def test_the_example():
+    assert "identical: True" in run(sys.executable, ROOT / "examples/serve.py").stdout

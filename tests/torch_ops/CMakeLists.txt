@@ -1,0 +1,44 @@
+memplan_add_test(libtorch_test
+  SOURCES ../allocator/model_memory_test.cpp embed_test.cpp
+  LIBRARIES memplan::memplan)
+target_include_directories(libtorch_test PRIVATE ${PROJECT_SOURCE_DIR}/examples)
+target_compile_definitions(libtorch_test PRIVATE
+  MEMPLAN_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
+
+if(MEMPLAN_SANITIZE OR NOT MEMPLAN_BUILD_CLI)
+  return()
+endif()
+
+memplan_add_test(hit_test SOURCES ../allocator/hit_test.cpp LIBRARIES memplan::allocator)
+
+find_package(benchmark REQUIRED)
+foreach(name replay_benchmark soak)
+  add_executable(${name} EXCLUDE_FROM_ALL ../benchmarks/${name}.cpp)
+  memplan_configure(${name})
+  target_include_directories(${name} PRIVATE ..)
+  target_link_libraries(${name} PRIVATE memplan::memplan benchmark::benchmark)
+endforeach()
+
+# One program that names no symbol of memplan, linked without it and with it.
+add_library(unaware_main OBJECT ../consumer/main.cpp)
+memplan_configure(unaware_main)
+target_compile_options(unaware_main PRIVATE -O0)
+target_link_libraries(unaware_main PUBLIC torch)
+add_executable(unaware)
+target_link_libraries(unaware PRIVATE unaware_main)
+add_executable(unaware_linked)
+target_link_options(unaware_linked PRIVATE LINKER:--as-needed)
+target_link_libraries(unaware_linked PRIVATE unaware_main memplan::memplan)
+
+find_program(MEMPLAN_PYTHON python3)
+execute_process(COMMAND ${MEMPLAN_PYTHON} -c "import pytest, torch, torchvision, transformers"
+  RESULT_VARIABLE python_is_incomplete OUTPUT_QUIET ERROR_QUIET)
+foreach(name cli exec package report zoo)
+  add_test(NAME python_${name} COMMAND ${MEMPLAN_PYTHON} -m pytest -q -rs -p no:cacheprovider
+    --basetemp=${CMAKE_CURRENT_BINARY_DIR}/${name} ${PROJECT_SOURCE_DIR}/tests/python/test_${name}.py)
+  set_tests_properties(python_${name} PROPERTIES TIMEOUT 900 COST 100 ENVIRONMENT
+    "PYTHONPATH=${PROJECT_BINARY_DIR}/python;MEMPLAN_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY};OMP_NUM_THREADS=1")
+  if(python_is_incomplete)
+    set_tests_properties(python_${name} PROPERTIES DISABLED ON)  # ctest lists them as not run.
+  endif()
+endforeach()
