@@ -120,13 +120,21 @@ def shapes(bench: Bench) -> None:
         "throughput / that peer", "planned", "borrowed", "outputs",
     )  # fmt: skip
     image = "1..3,3,96..416,96..416"
-    for model, spec in (("mobilenet_v2", image), ("resnet18", image), ("bert", "int64:1..4,8..256")):
+    for model, spec in (
+        ("mobilenet_v2", image),
+        ("resnet18", image),
+        ("bert", "int64:1..4,8..256"),
+    ):
         for workers in (2, 8):
             traffic = ("--input", spec, "--workers", workers, "--against", MALLOCS)
-            arms = bench.compare(bench.zoo / f"{model}.pt", *traffic, rounds=max(2, bench.rounds // workers))
+            arms = bench.compare(
+                bench.zoo / f"{model}.pt", *traffic, rounds=max(2, bench.rounds // workers)
+            )
             own = arms["memplan"]
             least = min(peers_of(arms), key=lambda arm: arm["peak_rss_bytes"])
-            fastest = min(peers_of(arms), key=lambda arm: arm["memplan_against"]["throughput"]["ratio"])
+            fastest = min(
+                peers_of(arms), key=lambda arm: arm["memplan_against"]["throughput"]["ratio"]
+            )
             row(
                 model,
                 workers,
@@ -141,11 +149,28 @@ def shapes(bench: Bench) -> None:
 
 
 def crowd(bench: Bench) -> None:
-    header("model", "workers", "throughput / jemalloc", "/ tcmalloc", "p99 ms", "jemalloc", "tcmalloc")
-    for model in ("resnet18", "mobilenet_v2", "mobilenet_v3_small", "efficientnet_b0", "squeezenet1_1"):
+    header(
+        "model", "workers", "throughput / jemalloc", "/ tcmalloc", "p99 ms", "jemalloc", "tcmalloc"
+    )
+    for model in (
+        "resnet18",
+        "mobilenet_v2",
+        "mobilenet_v3_small",
+        "efficientnet_b0",
+        "squeezenet1_1",
+    ):
         for workers in (32, 64):
-            traffic = ("--input", "1,3,128,128", "--workers", workers, "--against", "jemalloc,tcmalloc")
-            arms = bench.compare(bench.zoo / f"{model}.pt", *traffic, rounds=max(2, bench.rounds // 5))
+            traffic = (
+                "--input",
+                "1,3,128,128",
+                "--workers",
+                workers,
+                "--against",
+                "jemalloc,tcmalloc",
+            )
+            arms = bench.compare(
+                bench.zoo / f"{model}.pt", *traffic, rounds=max(2, bench.rounds // 5)
+            )
             peers = [arms["jemalloc"], arms["tcmalloc"]]
             row(
                 model,
@@ -158,12 +183,34 @@ def crowd(bench: Bench) -> None:
 def calls(bench: Bench) -> None:
     trace = bench.results.with_name("benchmark_trace.json")
     bench.memplan("trace", *bench.sample("mobilenet_v2"), "--threads", 1, "-o", trace)
-    header("malloc", "threads", "LibTorch, ns", "outside a run / LibTorch", "replay, ns", "replay / LibTorch")
-    for library in ("libc.so.6", "libjemalloc.so.2", "libtcmalloc_minimal.so.4", "libmimalloc.so.3"):
+    header(
+        "malloc",
+        "threads",
+        "LibTorch, ns",
+        "outside a run / LibTorch",
+        "replay, ns",
+        "replay / LibTorch",
+    )
+    for library in (
+        "libc.so.6",
+        "libjemalloc.so.2",
+        "libtcmalloc_minimal.so.4",
+        "libmimalloc.so.2",
+    ):
+        preloaded = os.environ | {"LD_PRELOAD": library}
+        if subprocess.run(
+            [bench.programs / "memplan", "--version"], env=preloaded, capture_output=True
+        ).stderr:
+            row(library, "missing")
+            continue
         flags = ("format=json", "min_time=0.02s", "repetitions=9", "enable_random_interleaving")
         output = subprocess.check_output(
-            [bench.programs / "replay_benchmark", trace, *(f"--benchmark_{flag}" for flag in flags)],
-            env=os.environ | {"LD_PRELOAD": library},
+            [
+                bench.programs / "replay_benchmark",
+                trace,
+                *(f"--benchmark_{flag}" for flag in flags),
+            ],
+            env=preloaded,
         )
         runs = [run for run in json.loads(output)["benchmarks"] if run["run_type"] == "iteration"]
         for threads in (1, 2, 32, 64):
@@ -176,7 +223,9 @@ def calls(bench: Bench) -> None:
 
 
 def nanoseconds(runs: Iterable[Any], name: str) -> float:
-    return float(median(run["cpu_time"] / run["allocations"] for run in runs if run["name"] == name))
+    return float(
+        median(run["cpu_time"] / run["allocations"] for run in runs if run["name"] == name)
+    )
 
 
 def soak(bench: Bench) -> None:

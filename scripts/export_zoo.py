@@ -7,6 +7,7 @@ import argparse
 import warnings
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -54,10 +55,15 @@ def fast_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) 
     return best[~suppressed]
 
 
+def only_in_training(boxes1: Tensor, boxes2: Tensor) -> Tensor:
+    raise RuntimeError("this export cannot be trained")
+
+
 def ssdlite() -> Export:
     import torchvision
 
     torchvision.ops.boxes.batched_nms = fast_nms
+    torchvision.ops.boxes.box_iou = only_in_training  # It names a torchvision operator too.
     # At this threshold, how many boxes pass depends on the image.
     model = torchvision.models.detection.ssdlite320_mobilenet_v3_large(
         weights_backbone=None, score_thresh=0.04
@@ -143,7 +149,7 @@ def lstm() -> Export:
 
 def perceptron(*widths: int) -> nn.Sequential:
     layers: list[nn.Module] = []
-    for narrow, wide in zip(widths, widths[1:], strict=False):
+    for narrow, wide in pairwise(widths):
         layers += [nn.Linear(narrow, wide), nn.ReLU()]
     return nn.Sequential(*layers)
 

@@ -16,7 +16,7 @@ class TracingAllocator::Owner final : public detail::RunOwner {
     const std::lock_guard guard(mutex);
     trace.reset();
     if (!outcome.completed) {
-      problem = "the last run failed, or was closed on another thread";
+      problem = "the last run failed";
     } else if (!outcome.trace) {
       problem = "the last run passed the limit on events, or the heap ran out";
     } else {

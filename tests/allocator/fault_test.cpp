@@ -149,6 +149,28 @@ TEST(Fault, AThreadExitsInTheMiddleOfARun) {
   EXPECT_TRUE(free_all(kept));
 }
 
+TEST(Fault, AChildForkedDuringPlanningFinishesThePlanAndExits) {
+  std::mt19937 random(1);
+  Program long_to_plan;
+  for (int part = 0; part < 500; ++part) {
+    for (Action action : random_program(random, 64)) {
+      action.id += 40 * part;
+      long_to_plan.push_back(action);
+    }
+  }
+  for (const int delay : {0, 1, 2, 4, 8}) {
+    const auto cache = make_cache();
+    for (int run = 0; run < 2; ++run) serve(*cache, long_to_plan);
+    std::this_thread::sleep_for(std::chrono::milliseconds(delay));
+    EXPECT_EQ(0, in_child([&]() -> bool {
+                alarm(60);
+                cache->wait_for_plans();
+                std::exit(cache->stats().plans == 1 ? 0 : 1);
+              }));
+    cache->wait_for_plans();
+  }
+}
+
 TEST(Fault, AChildProcessServesAndPlansWhateverItsParentWasDoing) {
   const auto cache = make_cache();
   warm_up(*cache, all_freed);

@@ -50,7 +50,8 @@ TEST_F(Serving, TracingPlanningAndReplayWorkByHand) {
   EXPECT_EQ(trace.origins.at(trace.allocations.at(0).origin).op, "aten::conv2d");
 
   PlanningAllocator planned(plan_trace(trace));
-  EXPECT_TRUE(forward_in(planned.run(), network, image).toTensor().equal(reference));
+  const at::Tensor replayed = forward_in(planned.run(), network, image).toTensor();
+  EXPECT_TRUE(replayed.equal(reference));
   EXPECT_TRUE(traced.equal(reference));
   EXPECT_GT(planned.stats().planned_bytes, 0);
   EXPECT_EQ(planned.stats().unplanned_bytes + planned.stats().deviations, 0);

@@ -73,6 +73,46 @@ TEST(PlanCache, ARunPastTheTraceLimitIsServedButNotPlanned) {
   EXPECT_LT(cache->stats().runs_traced, 10);
 }
 
+TEST(PlanCache, APlanBeyondTheBudgetIsReplaced) {
+  const auto cache = make_cache({.pool_budget = 1 << 20});
+  warm_up(*cache, chain(8, 1 << 20));
+  for (int round = 0; round < 5; ++round) warm_up(*cache, chain(8, 64));
+  EXPECT_GT(cache->stats().runs_replayed, 0);
+}
+
+TEST(PlanCache, RunsThatEndOnAnotherThreadArePlannedAndFailingOnesRarelyTraced) {
+  for (const bool completed : {true, false}) {
+    const auto cache = make_cache();
+    for (int request = 0; request < 200; ++request) {
+      const auto run = cache->open({}, 1);
+      Block(64).check_and_free();
+      std::thread([&] { detail::close_run(*run, completed); }).join();
+      cache->wait_for_plans();
+    }
+    EXPECT_EQ(detail::current_run(), nullptr);
+    EXPECT_EQ(cache->stats().plans, completed ? 1 : 0);
+    EXPECT_LT(cache->stats().runs_traced, 30);
+  }
+}
+
+TEST(PlanCache, EscapedSlicesNeitherKeepArenasNorSpreadWithoutBound) {
+  const auto cache = make_cache({.pool_budget = 64 << 20});
+  const Program traced = {{Action::allocate, 0, 4 << 20},
+                          {Action::allocate, 1, 64},
+                          {Action::free, 0},
+                          {Action::free, 1}};
+  std::vector<Block> kept;
+  warm_up(*cache, traced);
+  cache->cancel_planning();  // So that the plan never learns of the escapes.
+  for (int run = 0; run < 100; ++run) serve(*cache, {traced.begin(), traced.end() - 1}, kept);
+  EXPECT_LT(cache->stats().pool_bytes, 24 << 20);
+  const Block highest = std::ranges::max(kept, {}, [](const Block& block) {
+    return detail::Pool::contains(block.bytes) ? block.bytes : nullptr;
+  });
+  EXPECT_LE(highest.bytes - kept[0].bytes, 256 << 20);
+  EXPECT_TRUE(free_all(kept));
+}
+
 TEST(Scenario, BatchSizesCostTheLargestNotTheSum) {
   const auto cache = make_cache();
   for (int run = 0; run < 105; ++run) serve_size(*cache, 4096 * (10 + run * 8 % 21));

@@ -12,7 +12,8 @@ namespace {
 
 using memplan::Event;
 
-void replay(const memplan::Trace& trace, c10::Allocator& allocator, std::vector<c10::DataPtr>& live) {
+void replay(const memplan::Trace& trace, c10::Allocator& allocator,
+            std::vector<c10::DataPtr>& live) {
   for (const Event event : trace.events) {
     if (event.kind == Event::Kind::allocate) {
       live[event.id] = allocator.allocate(trace.allocations[event.id].size);
@@ -30,7 +31,8 @@ void add(const char* name, const memplan::Trace& trace, c10::Allocator* allocato
       const auto run = memory != nullptr ? memory->run() : memplan::Run();
       replay(trace, *allocator, live);
     }
-    state.counters["allocations"] = {static_cast<double>(live.size()), benchmark::Counter::kAvgThreads};
+    state.counters["allocations"] = {static_cast<double>(live.size()),
+                                     benchmark::Counter::kAvgThreads};
   });
   for (const int threads : {1, 2, 32, 64}) entry->Threads(threads);
 }

@@ -34,6 +34,21 @@ def test_a_python_program_with_two_models(model):
     assert [share >= 95 for share in planned_shares(result.stderr)] == [True, True]
 
 
+def test_a_deleted_model_gives_up_its_weights(model):
+    program = """
+import sys, torch
+from torch.multiprocessing.reductions import StorageWeakRef
+module = torch.jit.load(sys.argv[1])
+with torch.no_grad():
+    module(torch.ones(1, 3, 8, 8))
+weight = StorageWeakRef(module.stem.weight.untyped_storage())
+del module
+import gc; gc.collect()
+print(weight.expired())
+"""
+    assert cli("exec", "--", sys.executable, "-c", program, model).stdout == "True\n"
+
+
 def test_a_program_without_libtorch_keeps_its_words_and_status():
     result = cli("exec", "--", "sh", "-c", 'echo "$@"; exit 7', "-", "--help", "[a,b]", status=7)
     assert result.stdout == "--help [a,b]\n"

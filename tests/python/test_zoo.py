@@ -56,7 +56,7 @@ def test_detection_with_sizes_that_depend_on_data(zoo):
     for request in range(16):
         if request == 8:
             before = model.memory.stats()
-        images = [torch.rand(3, 320, 320) * (0.8 + 0.3 * torch.rand(1))]
+        images = [torch.rand(3, 320, 320) * (0.8 + 0.2 * torch.rand(1))]
         assert identical(model(images), model.module(images))
         model.memory.wait_for_plans()
     print("planned:", planned_since(before, model.memory), model.memory.stats())

@@ -10,10 +10,11 @@ namespace memplan::test {
 
 using Arguments = std::vector<c10::IValue>;
 
-inline torch::jit::Module script(const std::string& source) {
+inline torch::jit::Module script(const std::string& source,
+                                 const torch::jit::ResolverPtr& resolver = nullptr) {
   torch::jit::Module module("Model");
   module.register_attribute("state", c10::TensorType::get(), at::ones({64, 64}));
-  module.define(source);
+  module.define(source, resolver);
   return module;
 }
 

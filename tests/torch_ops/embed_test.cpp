@@ -1,4 +1,5 @@
 #include <gtest/gtest.h>
+#include <torch/csrc/jit/frontend/resolver.h>
 #include <torch/csrc/jit/serialization/import.h>
 
 #include <sstream>
@@ -127,6 +128,14 @@ TEST(Embed, AnExceptionLeavesNoRunOpen) {
 }
 
 TEST(Embed, ParallelBranchesStayRightAndLeaveNoRunOpen) {
+  struct WithFork : torch::jit::NativeResolver {
+    std::shared_ptr<torch::jit::SugaredValue> resolveValue(
+        const std::string& name, torch::jit::GraphFunction& function,
+        const torch::jit::SourceRange& place) override {
+      if (name == "fork") return torch::jit::SpecialFormValue::create(c10::prim::fork);
+      return NativeResolver::resolveValue(name, function, place);
+    }
+  };
   auto module = script(R"(
 def branch(self, x):
     return torch.tanh(x.mm(self.state)) * x
@@ -134,8 +143,9 @@ def forward(self, x):
     left = fork(self.branch, x + 1)
     right = fork(self.branch, x * 2)
     middle = self.branch(x - 3)
-    return wait(left) + middle * wait(right)
-)");
+    return torch.wait(left) + middle * torch.wait(right)
+)",
+                       std::make_shared<WithFork>());
   auto embedded = embed_and_reload(module, {{at::randn({64, 64})}});
   ModelMemory memory;
   for (int request = 0; request < 200; ++request) {

@@ -15,9 +15,11 @@
 namespace memplan::detail {
 namespace {
 
+constexpr std::size_t max_models = 256;
+
 struct Model {
-  Model(std::string its_name, const c10::intrusive_ptr<c10::ivalue::Object>& object)
-      : name(std::move(its_name)), module(object), is_method(object) {}
+  Model(std::string its_name, const c10::ClassTypePtr& its_type)
+      : name(std::move(its_name)), type(its_type), is_method(its_type) {}
 
   void report() const {
     const nlohmann::json line = {{"name", name},
@@ -26,15 +28,16 @@ struct Model {
   }
 
   std::string name;
-  // Weak, which keeps the address from being reused while this entry exists.
-  c10::weak_intrusive_ptr<c10::ivalue::Object> module;
+  // Not the module itself: even a weak reference would keep its weights. A new module at an old
+  // one's address meets a wrong plan, which replay survives and replaces.
+  std::weak_ptr<c10::ClassType> type;
   bool is_method;
   ModelMemory memory;
 };
 
 class Models {
  public:
-  /// `module` is null for a free function.
+  /// `module` is null for a free function. The result is null past max_models.
   std::shared_ptr<Model> find(const c10::intrusive_ptr<c10::ivalue::Object>& module,
                               const std::string& function) {
     const Key key(module.get(), function);
@@ -42,11 +45,12 @@ class Models {
       const std::lock_guard guard(mutex_);
       if (const auto found = models_.find(key); found != models_.end()) return found->second;
     }
-    report_and_drop([](const Model& model) { return model.is_method && model.module.expired(); });
-    const auto fresh = std::make_shared<Model>(
-        module ? module->type()->name()->name() + "." + function : function, module);
+    report_and_drop([](const Model& model) { return model.is_method && model.type.expired(); });
+    const auto fresh =
+        std::make_shared<Model>(module ? module->type()->name()->name() + "." + function : function,
+                                module ? module->type() : nullptr);
     const std::lock_guard guard(mutex_);
-    return models_.try_emplace(key, fresh).first->second;
+    return models_.size() < max_models ? models_.try_emplace(key, fresh).first->second : nullptr;
   }
 
   template <class Predicate>
@@ -95,8 +99,10 @@ std::unique_ptr<at::ObserverContext> on_call(const at::RecordFunction& function)
     module = inputs[0].toObject();
     inputs = inputs.slice(1);
   }
+  const auto model = models().find(module, name);
+  if (!model) return nullptr;
   auto call = std::make_unique<Call>();
-  call->run = std::make_shared<Run>(models().find(module, name)->memory.run(inputs));
+  call->run = std::make_shared<Run>(model->memory.run(inputs));
   open_on_this_thread = call->run;
   return call;
 }

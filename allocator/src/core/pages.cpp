@@ -27,16 +27,25 @@ std::size_t page_above(std::uint64_t offset) {
   return page_below(offset + (std::uint64_t{1} << page_shift()) - 1);
 }
 
+Range huge_pages_within(Range range) {
+  return {round_up(range.begin, huge_page_bytes), range.end - range.end % huge_page_bytes};
+}
+
+Range huge_pages_around(Range range) {
+  return {range.begin - range.begin % huge_page_bytes, round_up(range.end, huge_page_bytes)};
+}
+
 // The address is a hint, never MAP_FIXED, so nothing that is already mapped can be replaced.
 bool map_at(std::uintptr_t address, std::uint64_t size) {
   void* const wanted = reinterpret_cast<void*>(address);
-  void* const got = mmap(wanted, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  void* const got = mmap(wanted, size, PROT_READ | PROT_WRITE,
+                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (got == MAP_FAILED) return false;
   if (got != wanted) {
     munmap(got, size);
     return false;
   }
-  madvise(got, size, MADV_HUGEPAGE);
+
   mark_unused(got, size);
   return true;
 }
@@ -81,9 +90,15 @@ bool Pages::resize(std::uint64_t size) noexcept {
       munmap(at(before), after - before);
       return false;
     }
+    // The first huge page is left out, so that a small model costs only what it uses.
+    advise({std::max(before, huge_page_bytes), after}, MADV_HUGEPAGE);
     mapped_.store(after, std::memory_order_release);
   }
   return true;
+}
+
+void Pages::advise(Range range, int advice) const {
+  if (range.begin < range.end) madvise(at(range.begin), range.size(), advice);
 }
 
 void Pages::touch(Range range) noexcept {
@@ -92,6 +107,7 @@ void Pages::touch(Range range) noexcept {
   const auto size = static_cast<std::size_t>(end - first);
   if (size > 0 && std::memchr(first, static_cast<int>(State::absent), size) != nullptr) {
     resident_bytes_ += std::count(first, end, State::absent) << page_shift();
+    advise(huge_pages_within(range), MADV_HUGEPAGE);
   }
   std::fill(first, end, State::fresh);
 }
@@ -102,7 +118,10 @@ void Pages::discard(std::size_t first_page, std::size_t end_page) {
   State* const end = states_.data() + end_page;
   const std::uint64_t resident = end - first - std::count(first, end, State::absent);
   if (resident == 0) return;
-  madvise(at(first_page << page_shift()), (end - first) << page_shift(), MADV_DONTNEED);
+  const Range range{first_page << page_shift(), end_page << page_shift()};
+  // Otherwise the kernel would in time fill a huge page again around each slice that stays.
+  advise(huge_pages_around(range), MADV_NOHUGEPAGE);
+  advise(range, MADV_DONTNEED);
   std::fill(first, end, State::absent);
   resident_bytes_ -= resident << page_shift();
 }

@@ -46,6 +46,7 @@ class Pages {
   enum class State : std::uint8_t { absent, stale, fresh };
 
   bool map_first(std::uint64_t size);
+  void advise(Range range, int advice) const;
   void discard(std::size_t first_page, std::size_t end_page);
 
   std::atomic<std::uintptr_t> base_{0};  // Set once.

@@ -138,10 +138,18 @@ void PlanCache::finish(const RunSetup& setup, const Tally& tally, RunOutcome out
       notes.warning = "no loaded plan was made for inputs like these. Tracing makes one";
     }
     const auto found = classes_.find(key);
-    if (found != classes_.end() && outcome.completed) {
+    if (found != classes_.end() && !outcome.completed) {
+      if (setup.recorder) found->second.note_failed_trace();
+    } else if (found != classes_.end()) {
       ShapeClass& shape_class = found->second;
       if (outcome.replayed && setup.schedule == shape_class.schedule) {
         judge_plan(shape_class, tally, notes);
+      } else if (setup.schedule && setup.schedule == shape_class.schedule &&
+                 setup.schedule->arena_bytes > pool_user_.budget()) {
+        notes.info = "abandoned a plan: its arena is larger than pool_budget";
+        shape_class.unconfirmed = false;
+        shape_class.give_up();
+        ++totals_.plans_abandoned;
       }
       if (setup.recorder && !outcome.trace) {
         shape_class.back_off();

@@ -11,6 +11,8 @@ namespace {
 // Smaller tops are not worth the hole that they leave.
 constexpr std::uint64_t min_reclaimed_bytes = 256 << 10;
 
+constexpr std::uint64_t max_spread = 4;
+
 // Free pages stay resident up to this, beyond the most that was lately in use at once. Without a
 // limit, escaped slices that split the holes would leave an arena behind for every run.
 std::uint64_t resident_limit(std::uint64_t peak_used) {
@@ -32,7 +34,11 @@ Pool::Result Pool::take(std::uint64_t size, std::uint64_t budget, Block*& block)
   if (!affordable()) return Result::over_budget;
   if (blocks_.end_of_fit(size) > std::max(blocks_.end(), recent_peak_used_)) reclaim_tops();
   const std::uint64_t end = blocks_.end_of_fit(size);
-  if (end > pages().mapped_bytes() && !pages().resize(end)) return Result::refused;
+  if (end > pages().mapped_bytes()) {
+    // Escaped slices can spread the pool over far more addresses than it has bytes in use.
+    if (end / max_spread > budget) return Result::over_budget;
+    if (!pages().resize(end)) return Result::refused;
+  }
   block = blocks_.take(size);
   if (block == nullptr) return Result::refused;
 

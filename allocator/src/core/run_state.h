@@ -69,14 +69,21 @@ class RunState {
 
   /// Any thread may end a run this way. The run's own thread closes it when it next looks.
   // Relaxed, here and below: the flag publishes no data.
-  void abandon() { abandoned_.store(true, std::memory_order_relaxed); }
-  bool abandoned() const { return abandoned_.load(std::memory_order_relaxed); }
+  void abandon(bool completed) {
+    ending_.store(completed ? Ending::completed : Ending::failed, std::memory_order_relaxed);
+  }
+  bool abandoned() const { return ending_.load(std::memory_order_relaxed) != Ending::none; }
+  bool completed_elsewhere() const {
+    return ending_.load(std::memory_order_relaxed) == Ending::completed;
+  }
 
   const RunOwner* owner() const { return setup_.owner.get(); }
 
   std::shared_ptr<RunState> outer;  ///< The run that this one is nested in.
 
  private:
+  enum class Ending : std::uint8_t { none, completed, failed };
+
   std::uint64_t offset_of(const void* pointer) const {
     return reinterpret_cast<std::uintptr_t>(pointer) -
            reinterpret_cast<std::uintptr_t>(lease_.base());
@@ -86,7 +93,7 @@ class RunState {
   void retire(Range slice);
 
   bool unobserved_ = false;  // Replaying, with no recorder and no scrubbing.
-  std::atomic<bool> abandoned_{false};
+  std::atomic<Ending> ending_{Ending::none};
   Lease lease_;
   std::optional<Replay> replay_;
   Tally tally_;

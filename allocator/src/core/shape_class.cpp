@@ -9,6 +9,7 @@ namespace {
 constexpr std::uint32_t max_backoff = 4096;
 constexpr std::uint32_t lasting_deviation_runs = 3;
 constexpr std::uint32_t runs_to_give_up = 16;
+constexpr std::uint32_t tolerated_failed_traces = 16;
 constexpr std::uint32_t runs_to_shrink = 64;
 constexpr std::uint32_t clean_runs_to_forgive = 64;
 
@@ -66,11 +67,15 @@ void ShapeClass::back_off() {
   backoff_ = std::min(2 * backoff_, max_backoff);
 }
 
+void ShapeClass::note_failed_trace() {
+  if (++failed_traces_ > tolerated_failed_traces) back_off();
+}
+
 void ShapeClass::adopt(std::shared_ptr<const Schedule> adopted) {
   schedule = std::move(adopted);
   need_ = Need::nothing;
   unsettled_ = unconfirmed = false;
-  deviating_runs_ = small_runs_ = 0;
+  deviating_runs_ = small_runs_ = failed_traces_ = 0;
 }
 
 void ShapeClass::give_up() {

@@ -42,6 +42,8 @@ class ShapeClass {
 
   /// Spaces out the next trace, twice as far as the last.
   void back_off();
+  /// A few failed requests delay nothing, but a model that always fails is rarely traced.
+  void note_failed_trace();
   void adopt(std::shared_ptr<const Schedule> adopted);
   void give_up();
 
@@ -50,6 +52,7 @@ class ShapeClass {
   bool unsettled_ = false;
   std::uint32_t runs_until_trace_ = 0;
   std::uint32_t backoff_ = 1;
+  std::uint32_t failed_traces_ = 0;
   // Each counts runs in a row.
   std::uint32_t clean_runs_ = 0;
   std::uint32_t deviating_runs_ = 0;

@@ -48,7 +48,7 @@ RunStack& run_stack() {
 
 RunState* current_run() noexcept {
   while (innermost_run != nullptr && innermost_run->abandoned()) {
-    run_stack().close(*innermost_run, false);
+    run_stack().close(*innermost_run, innermost_run->completed_elsewhere());
   }
   return innermost_run;
 }
@@ -62,7 +62,7 @@ std::shared_ptr<RunState> open_run(RunSetup setup) {
 }
 
 void close_run(RunState& run, bool completed) noexcept {
-  if (innermost_run == nullptr || !run_stack().close(run, completed)) run.abandon();
+  if (innermost_run == nullptr || !run_stack().close(run, completed)) run.abandon(completed);
 }
 
 bool free_in_runs(void* pointer) noexcept {

@@ -38,7 +38,9 @@ void Worker::stop_at_exit() {
 }
 
 void Worker::reset_in_child() {
-  new (&changed_) std::condition_variable;  // Its waiters do not exist here.
+  // Both point into the stacks of threads that do not exist here.
+  new (&changed_) std::condition_variable;
+  new (&exiting_) std::stop_source;
   job_is_running_ = false;
   started_.store(false, std::memory_order_relaxed);
 }
