@@ -203,7 +203,7 @@ def calls(bench: Bench) -> None:
         ).stderr:
             row(library, "missing")
             continue
-        flags = ("format=json", "min_time=0.02s", "repetitions=9", "enable_random_interleaving")
+        flags = ("format=json", "min_time=0.06s", "repetitions=9", "enable_random_interleaving")
         output = subprocess.check_output(
             [
                 bench.programs / "replay_benchmark",
