@@ -5,6 +5,7 @@
 #include <set>
 
 #include "core/hash.h"
+#include "memplan/verify.h"
 
 namespace memplan::detail {
 namespace {
@@ -72,6 +73,14 @@ Trace merge_traces(const Trace& planned, Trace fresh, std::uint64_t max_events) 
     append(fresh, planned);
   }
   return fresh;
+}
+
+void pad_for_other_shapes(Trace& trace) {
+  const auto peak = static_cast<double>(lower_bound_of(buffers_of(trace)));
+  for (Allocation& allocation : trace.allocations) {
+    const auto size = static_cast<double>(allocation.size);
+    allocation.size += static_cast<std::uint64_t>(std::min(size, 0.02 * std::sqrt(peak * size)));
+  }
 }
 
 std::uint64_t order_hash(const Trace& trace) {

@@ -10,6 +10,10 @@ namespace memplan::detail {
 /// Traces through different graph nodes are joined end to end. Otherwise `fresh` stands alone.
 Trace merge_traces(const Trace& planned, Trace fresh, std::uint64_t max_events);
 
+/// Leaves room in each allocation for other shapes: 2% in one as large as the peak, and up to
+/// 100% in small ones. Those come from late layers, whose rounded sizes follow the inputs least.
+void pad_for_other_shapes(Trace& trace);
+
 /// Equal for traces whose events come in the same order.
 std::uint64_t order_hash(const Trace& trace);
 

@@ -17,6 +17,9 @@ constexpr std::uint64_t admission_interval = 16;
 // Another class's plan is stretched by at most a factor of 4: its constant buffers stretch too.
 constexpr int max_size_steps_up = 4;
 
+// A model that has seen no more shapes than this gets plans that fit them exactly.
+constexpr std::size_t max_fixed_shapes = 4;
+
 // Sizes do not follow the element count exactly: padding and strides round them.
 constexpr double headroom = 1 + 1.0 / 32;
 
@@ -37,6 +40,11 @@ PlanCache::PlanCache(Options options, std::string libtorch, MakeOriginSource mak
       make_origin_source_(make_origin_source),
       log_(options_.log_level),
       pool_user_(options_) {}
+
+bool PlanCache::note_shape(const InputShape& shape) {
+  if (first_shapes_.size() <= max_fixed_shapes) first_shapes_.insert(shape.sizes);
+  return first_shapes_.size() > max_fixed_shapes;
+}
 
 ShapeClass* PlanCache::find_or_admit(const ClassKey& key, bool must_admit, Notes& notes) {
   if (const auto found = classes_.find(key); found != classes_.end()) return &found->second;
@@ -91,6 +99,7 @@ std::shared_ptr<RunState> PlanCache::open(const InputShape& shape, int threads) 
   Notes notes;
   {
     const std::lock_guard guard(mutex_);
+    note_shape(shape);
     ShapeClass* const shape_class = find_or_admit(key, false, notes);
     if (shape_class != nullptr) {
       shape_class->last_used = ++clock_;

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <set>
 #include <stop_token>
 #include <string>
 #include <vector>
@@ -47,6 +48,7 @@ class PlanCache final : public RunOwner, public std::enable_shared_from_this<Pla
   };
 
   // These need the lock.
+  bool note_shape(const InputShape& shape);  // True once the model's shapes vary.
   ShapeClass* find_or_admit(const ClassKey& key, bool must_admit, Notes& notes);
   std::shared_ptr<const Schedule> nearest_schedule(const ClassKey& key) const;
   void judge_plan(ShapeClass& shape_class, const Tally& tally, Notes& notes);
@@ -69,6 +71,7 @@ class PlanCache final : public RunOwner, public std::enable_shared_from_this<Pla
   mutable ForkSafeMutex mutex_;  // Guards all that follows.
   std::map<ClassKey, ShapeClass> classes_;
   std::vector<std::uint64_t> first_orders_;  // Of the traces before the first plan.
+  std::set<std::uint64_t> first_shapes_;
   std::uint64_t clock_ = 0;
   std::uint64_t refused_classes_ = 0;
   bool warned_of_refusal_ = false;

@@ -69,12 +69,14 @@ void PlanCache::stop_planning(const ClassKey& key) {
 
 void PlanCache::plan(const ClassKey& key, Trace trace, Need need) {
   std::shared_ptr<const Schedule> earlier;
-  if (need != Need::smaller_plan) {
+  bool shapes_vary = false;
+  {
     const std::lock_guard guard(mutex_);
-    if (const auto found = classes_.find(key); found != classes_.end()) {
-      earlier = found->second.schedule;
-    }
+    const auto found = classes_.find(key);
+    if (found != classes_.end() && need != Need::smaller_plan) earlier = found->second.schedule;
+    shapes_vary = note_shape(trace.shape);
   }
+  if (shapes_vary) pad_for_other_shapes(trace);
   if (earlier)
     trace = merge_traces(earlier->plan.trace, std::move(trace), options_.max_trace_events);
 

@@ -16,7 +16,7 @@ constexpr std::uint64_t max_spread = 4;
 // Free pages stay resident up to this, beyond the most that was lately in use at once. Without a
 // limit, escaped slices that split the holes would leave an arena behind for every run.
 std::uint64_t resident_limit(std::uint64_t peak_used) {
-  return peak_used + peak_used / 2 + (8 << 20);
+  return peak_used + peak_used / 32 + (8 << 20);
 }
 
 }  // namespace
@@ -32,7 +32,10 @@ Pool::Result Pool::take(std::uint64_t size, std::uint64_t budget, Block*& block)
   const auto affordable = [&] { return size <= budget && blocks_.used_bytes() <= budget - size; };
   if (!affordable()) reclaim_tops();
   if (!affordable()) return Result::over_budget;
-  if (blocks_.end_of_fit(size) > std::max(blocks_.end(), recent_peak_used_)) reclaim_tops();
+  if (blocks_.used_bytes() + size > recent_peak_used_ ||
+      blocks_.end_of_fit(size) > std::max(blocks_.end(), recent_peak_used_)) {
+    reclaim_tops();
+  }
   const std::uint64_t end = blocks_.end_of_fit(size);
   if (end > pages().mapped_bytes()) {
     // Escaped slices can spread the pool over far more addresses than it has bytes in use.

@@ -13,7 +13,7 @@ constexpr std::size_t max_visits_tried = 16;
 constexpr std::uint64_t min_borrowing_share = 256;
 
 // A run that is out of step keeps the arena that this many earlier allocations needed.
-constexpr std::uint32_t top_lag = 8;
+constexpr std::uint32_t top_lag = 3;
 
 }  // namespace
 
@@ -49,8 +49,8 @@ void Replay::leave_step() {
       if (step->kind != Kind::free) ++visit.end_slot;
     }
     visit.first_slot = next;
-    for (step = step_; step != schedule_.steps.data() && (--step)->kind != Kind::node;) {
-      if (step->kind != Kind::free) --visit.first_slot;
+    for (step = step_; step != schedule_.steps.data() && step[-1].kind != Kind::node; --step) {
+      if (step[-1].kind != Kind::free) --visit.first_slot;
     }
   }
   matcher_.resume(next, visit);

@@ -33,7 +33,7 @@ CsvRows rows_from_header(std::string_view text) {
     for (const char separator : {',', ';', '\t'}) {
       try {
         CsvRows(candidate, separator, line).next(cells);
-      } catch (const Error&) {
+      } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
         // A title need not be valid CSV. If this is the header, reading it will say what is wrong.
       }
       std::vector<const char*> missing(required.begin(), required.end());

@@ -27,7 +27,7 @@ std::string origin_cells(const BufferSet& set) {
   for (const std::uint32_t index : set.origins) {
     const Origin& origin = set.trace->origins[index];
     for (const std::string* name : {&origin.op, &origin.module}) {
-      cells.append(name->c_str()).push_back('\0');
+      cells.append(*name, 0, name->find('\0')).push_back('\0');
     }
     check_saved_size(cells);
   }

@@ -13,8 +13,8 @@
 namespace memplan {
 namespace {
 
-constexpr std::uint64_t conflicts_per_restart = 100;
-constexpr std::size_t max_trail = 3'500'000;
+constexpr std::uint64_t pairwise_restart_conflicts = 100;
+constexpr std::size_t max_pairwise_trail = 3'500'000;
 
 class PairwiseSearch {
  public:
@@ -48,7 +48,7 @@ class PairwiseSearch {
         const double length = static_cast<double>(buffers_[i].upper - buffers_[i].lower);
         ranks_[i] = -length * (1 + context_.uniform());
       }
-      verdict = descend(conflicts_per_restart * luby(restart));
+      verdict = descend(pairwise_restart_conflicts * luby(restart));
     }
     if (verdict == Verdict::fits) offsets.assign(offsets_.begin(), offsets_.end());
     return verdict;
@@ -77,7 +77,7 @@ class PairwiseSearch {
 
   bool spent() {
     return context_.budget.spent() >= give_up_at_ || context_.budget.exhausted() ||
-           trail_.size() > max_trail;
+           trail_.size() > max_pairwise_trail;
   }
   Bytes bottom_of(Index piece) const { return offsets_[owners_[piece]] + pieces_[piece].begin; }
   Bytes top_of(Index piece) const { return offsets_[owners_[piece]] + pieces_[piece].end; }

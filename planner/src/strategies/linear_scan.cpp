@@ -43,7 +43,8 @@ class FreeRegions {
       end = next->second;
       next = remove(next);
     }
-    if (next != by_begin_.begin() && (--next)->second == begin) {
+    if (next != by_begin_.begin() && std::prev(next)->second == begin) {
+      --next;
       begin = next->first;
       remove(next);
     }
