@@ -23,8 +23,11 @@ WorkerProcess::WorkerProcess(const Job& job, const Variables& variables) {
   const std::string program = worker_program();
   const std::string argument = to_line(job);
   std::array<int, 2> ends{};
-  if ((printed_ = memfd_create("printed", MFD_CLOEXEC)) < 0 ||
-      socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0 || (pid_ = fork()) < 0) {
+  printed_ = memfd_create("printed", MFD_CLOEXEC);
+  if (printed_ >= 0 && socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) == 0) {
+    pid_ = fork();
+  }
+  if (pid_ < 0) {
     throw Error(std::string("cannot start a process: ") + std::strerror(errno));
   }
   if (pid_ == 0) {

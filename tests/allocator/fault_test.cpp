@@ -59,7 +59,8 @@ TEST(Fault, TheHeapRunsOutAtEachPointOfTracingAndReplay) {
     const auto cache = make_cache({.log_level = "off"});
     if (allowed % 2 == 1) warm_up(*cache, all_freed);
     news_left_here = allowed / 2;
-    const bool intact = serve_without_new(*cache) && serve_without_new(*cache);
+    bool intact = true;
+    for (int run = 0; run < 2; ++run) intact &= serve_without_new(*cache);
     news_left_here = -1;
     ASSERT_TRUE(intact) << allowed;
     ASSERT_TRUE(detail::Pool::instance().check_invariants());
