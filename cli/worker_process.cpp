@@ -32,6 +32,8 @@ WorkerProcess::WorkerProcess(const Job& job, const Variables& variables) {
   }
   if (pid_ == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
+    // The kernel hangs up a group that has a stopped member once its shell has gone.
+    setpgid(0, 0);
     dup2(printed_, STDOUT_FILENO);
     dup2(printed_, STDERR_FILENO);
     dup2(ends[1], STDIN_FILENO);

@@ -116,7 +116,7 @@ def coverage(bench: Bench) -> None:
 
 def shapes(bench: Bench) -> None:
     header(
-        "model", "workers", "peak RSS, MB", "least of peers", "fastest peer",
+        "model", "workers", "peak RSS, MB", "of which pool", "least of peers", "tcmalloc", "fastest peer",
         "throughput / that peer", "planned", "borrowed", "outputs",
     )  # fmt: skip
     image = "1..3,3,96..416,96..416"
@@ -139,7 +139,9 @@ def shapes(bench: Bench) -> None:
                 model,
                 workers,
                 megabytes(own["peak_rss_bytes"]),
+                megabytes(own["memplan"]["stats"]["pool_peak_bytes"]),
                 f"{megabytes(least['peak_rss_bytes'])} {least['name']}",
+                megabytes(arms["tcmalloc"]["peak_rss_bytes"]),
                 fastest["name"],
                 interval(fastest["memplan_against"]["throughput"]),
                 f"{own['memplan']['planned_share']:.1%}",
@@ -233,8 +235,15 @@ def soak(bench: Bench) -> None:
     subprocess.run([bench.programs / "soak"], env=os.environ | {"OMP_NUM_THREADS": "1"}, check=True)
 
 
+def ops(bench: Bench) -> None:
+    print(flush=True)
+    model, _, inputs = bench.sample("dlrm")
+    command = [str(bench.programs / "ops_benchmark"), str(model), str(inputs)]
+    subprocess.run(command, env=os.environ | {"OMP_NUM_THREADS": "1"}, check=True)
+
+
 PARTS: dict[str, Callable[[Bench], None]] = {
-    part.__name__: part for part in (zoo, calls, crowd, shapes, coverage, soak)
+    part.__name__: part for part in (zoo, calls, crowd, shapes, coverage, ops, soak)
 }
 
 

@@ -55,6 +55,11 @@ def test_each_arm_proves_its_allocator(model, tmp_path):
     assert results["verdict"].startswith("memplan ")
 
 
+def test_a_comparison_outlives_the_shell_that_started_it(model):
+    command = (BIN / "memplan", "compare", model, "--input", "1,3,32,32", "--rounds", 15)
+    assert "memplan " in run("setsid", "-w", "bash", "-mc", '"$@" & sleep 3', "-", *command).stdout
+
+
 class Noisy(torch.nn.Module):
     def forward(self, x):
         return x + torch.rand_like(x)

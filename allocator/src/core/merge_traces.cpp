@@ -75,6 +75,17 @@ Trace merge_traces(const Trace& planned, Trace fresh, std::uint64_t max_events) 
   return fresh;
 }
 
+void shrink_to(Trace& trace, std::uint64_t elements,
+               std::span<const std::uint64_t> constant_sizes) {
+  if (elements == 0 || elements >= trace.shape.elements) return;
+  for (std::size_t id = 0; id < trace.allocations.size(); ++id) {
+    std::uint64_t& size = trace.allocations[id].size;
+    if (!std::ranges::binary_search(constant_sizes, size)) size = size_at(elements, trace, id);
+  }
+  trace.shape.elements = elements;
+  trace.shape.sizes = 0;
+}
+
 void pad_for_other_shapes(Trace& trace) {
   const auto peak = static_cast<double>(lower_bound_of(buffers_of(trace)));
   for (Allocation& allocation : trace.allocations) {

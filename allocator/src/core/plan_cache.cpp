@@ -21,7 +21,7 @@ constexpr int max_size_steps_up = 4;
 constexpr std::size_t max_fixed_shapes = 4;
 
 // Sizes do not follow the element count exactly: padding and strides round them.
-constexpr double headroom = 1 + 1.0 / 32;
+constexpr double headroom = 1 + 1.0 / 128;
 
 void fit_to_request(RunSetup& setup) {
   const InputShape& traced = setup.schedule->plan.trace.shape;

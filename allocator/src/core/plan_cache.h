@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <map>
 #include <memory>
 #include <set>
@@ -47,6 +48,11 @@ class PlanCache final : public RunOwner, public std::enable_shared_from_this<Pla
     std::string warning;
   };
 
+  struct TracedSizes {
+    int size_step = -1;
+    std::vector<std::uint64_t> sizes;
+  };
+
   // These need the lock.
   bool note_shape(const InputShape& shape);  // True once the model's shapes vary.
   ShapeClass* find_or_admit(const ClassKey& key, bool must_admit, Notes& notes);
@@ -72,6 +78,7 @@ class PlanCache final : public RunOwner, public std::enable_shared_from_this<Pla
   std::map<ClassKey, ShapeClass> classes_;
   std::vector<std::uint64_t> first_orders_;  // Of the traces before the first plan.
   std::set<std::uint64_t> first_shapes_;
+  std::array<TracedSizes, 2> last_sizes_;  // From the last two size steps that were planned.
   std::uint64_t clock_ = 0;
   std::uint64_t refused_classes_ = 0;
   bool warned_of_refusal_ = false;

@@ -70,13 +70,24 @@ void PlanCache::stop_planning(const ClassKey& key) {
 void PlanCache::plan(const ClassKey& key, Trace trace, Need need) {
   std::shared_ptr<const Schedule> earlier;
   bool shapes_vary = false;
+  TracedSizes own{key.size_step, {}};
+  for (const Allocation& allocation : trace.allocations) own.sizes.push_back(allocation.size);
+  std::ranges::sort(own.sizes);
+  std::vector<std::uint64_t> other_sizes;
   {
     const std::lock_guard guard(mutex_);
     const auto found = classes_.find(key);
     if (found != classes_.end() && need != Need::smaller_plan) earlier = found->second.schedule;
     shapes_vary = note_shape(trace.shape);
+    if (last_sizes_[0].size_step != key.size_step) std::swap(last_sizes_[0], last_sizes_[1]);
+    last_sizes_[0] = std::move(own);
+    other_sizes = last_sizes_[1].sizes;
   }
-  if (shapes_vary) pad_for_other_shapes(trace);
+  if (shapes_vary) {
+    // A size that a request of another class also had is taken to be constant.
+    if (!other_sizes.empty()) shrink_to(trace, key.least_elements(), other_sizes);
+    pad_for_other_shapes(trace);
+  }
   if (earlier)
     trace = merge_traces(earlier->plan.trace, std::move(trace), options_.max_trace_events);
 

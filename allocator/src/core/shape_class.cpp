@@ -27,6 +27,10 @@ ClassKey ClassKey::of(const InputShape& shape, int threads) {
   return {shape.structure, shape.unit_dims, static_cast<int>(2 * doublings), threads};
 }
 
+std::uint64_t ClassKey::least_elements() const {
+  return static_cast<std::uint64_t>(std::exp2(size_step / 2.0));
+}
+
 bool fits_poorly(const Tally& tally) {
   return tally.planned_bytes - tally.borrowed_bytes < tally.unplanned_bytes + tally.borrowed_bytes;
 }

@@ -17,6 +17,7 @@ struct ClassKey {
   int threads = 0;
 
   static ClassKey of(const InputShape& shape, int threads);
+  std::uint64_t least_elements() const;
   auto operator<=>(const ClassKey&) const = default;
 };
 
