@@ -26,7 +26,6 @@ dependencies:
   - benchmark=1.9
   - pytest=9.1
   - jemalloc=5.3
-  - mimalloc=3.4
   - gperftools=2.18
   # Linters and fuzzing
   - clang=21

@@ -56,22 +56,26 @@ void register_classes() {
                   [](const std::string& text) { return from_saved_text(text); });
 }
 
-// Conservative alias analysis marks them as side effects, which no pass moves or removes.
+// Conservative alias analysis marks an op as a side effect, which no pass moves or removes. It also
+// counts as a write to the op's inputs, which would stop the JIT from optimising the model's own.
+// So the op that takes those is pure, and stays because the closing op uses its result.
 void register_operators() {
-  const auto add = [](const std::string& schema, void (*operation)(Stack&)) {
-    torch::jit::registerOperator(
-        torch::jit::Operator(schema, operation, c10::AliasAnalysisKind::CONSERVATIVE));
+  const auto add = [](const std::string& schema, void (*operation)(Stack&),
+                      c10::AliasAnalysisKind kind = c10::AliasAnalysisKind::CONSERVATIVE) {
+    torch::jit::registerOperator(torch::jit::Operator(schema, operation, kind));
   };
   const std::string classes = "__torch__.torch.classes.memplan.";
   add(std::string(node_op) + "(int node) -> ()", [](Stack& stack) {
     enter_node(static_cast<std::uint32_t>(stack.back().toInt()));
     stack.pop_back();
   });
-  add(open_op + ("(" + classes + "ModelMemory memory, Any inputs) -> " + classes + "Run"),
+  add(
+      open_op + ("(" + classes + "ModelMemory memory, Any inputs) -> " + classes + "Run"),
       [](Stack& stack) {
         const c10::IValue inputs = torch::jit::pop(stack);
         stack.back() = open_run(stack.back().toCustomClass<ScriptMemory>(), inputs);
-      });
+      },
+      c10::AliasAnalysisKind::FROM_SCHEMA);
   add(close_op + ("(" + classes + "Run run) -> ()"),
       [](Stack& stack) { torch::jit::pop(stack).toCustomClass<ScriptRun>()->run.close(); });
 }
