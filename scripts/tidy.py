@@ -1,7 +1,7 @@
 """Run clang-tidy on every C++ file, given a configured build folder.
 
 Most of its time goes to the headers of LibTorch and other libraries. So the files of one target
-are checked as one translation unit, which reads those headers once.
+are checked as one translation unit, as scripts/build compiles them.
 """
 
 import argparse
@@ -32,8 +32,10 @@ def units_of(build: Path) -> dict[str, Unit]:
     units: dict[str, Unit] = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         target = re.findall(r"CMakeFiles/(\w+)\.dir", entry["command"])[0]
-        units.setdefault(target, (include_flags(entry["command"]), []))[1].append(
-            Path(entry["file"])
+        sources = re.findall(r'#include "(/.+\.cpp)"', Path(entry["file"]).read_text())
+        units[target] = (
+            include_flags(entry["command"]),
+            [Path(os.path.normpath(name)) for name in sources],
         )
     # The rest are programs that other builds make: the fuzzers, and the consumer project.
     built = {source for _, sources in units.values() for source in sources}
