@@ -116,8 +116,8 @@ def coverage(bench: Bench) -> None:
 
 def shapes(bench: Bench) -> None:
     header(
-        "model", "workers", "peak RSS, MB", "of which pool", "least of peers", "tcmalloc", "fastest peer",
-        "throughput / that peer", "planned", "borrowed", "outputs",
+        "model", "workers", "peak RSS, MB", "of which pool", "least of peers", "tcmalloc",
+        "fastest peer", "throughput / that peer", "planned", "borrowed", "outputs",
     )  # fmt: skip
     image = "1..3,3,96..416,96..416"
     for model, spec in (

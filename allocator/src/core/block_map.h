@@ -2,6 +2,7 @@
 
 #include <boost/intrusive/set.hpp>
 #include <cstdint>
+#include <iterator>
 #include <utility>
 
 #include "core/range.h"

@@ -1,4 +1,4 @@
 #pragma once
 
 // The libraries hide every symbol that does not carry this.
-#define MEMPLAN_API __attribute__((visibility("default")))
+#define MEMPLAN_API [[gnu::visibility("default")]]
