@@ -3,6 +3,7 @@
 #include <ATen/Parallel.h>
 #include <ATen/core/Dict.h>
 #include <ATen/core/TensorBase.h>
+#include <c10/core/ScalarTypeToTypeMeta.h>
 
 #include "core/hash.h"
 #include "memplan/torch_compat.h"
@@ -71,7 +72,7 @@ class Digest {
       return;
     }
     mix(shape.structure,
-        static_cast<std::uint64_t>(impl->dtype().toScalarType()) << 8 | impl->dim());
+        static_cast<std::uint64_t>(c10::typeMetaToScalarType(impl->dtype())) << 8 | impl->dim());
     const bool dense = impl->is_contiguous();
     mix(shape.unit_dims, dense ? 0 : impl->is_non_overlapping_and_dense() ? 1 : 2);
     for (std::int64_t dim = 0; dim < impl->dim(); ++dim) {

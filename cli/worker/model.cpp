@@ -2,7 +2,6 @@
 
 #include <dlfcn.h>
 #include <torch/csrc/jit/runtime/interpreter.h>
-#include <torch/csrc/jit/runtime/static/impl.h>
 #include <torch/csrc/jit/serialization/import.h>
 #include <torch/csrc/jit/serialization/pickle.h>
 
@@ -15,6 +14,9 @@
 #include "memplan/torch_compat.h"
 #include "whole_file.h"
 
+#if MEMPLAN_HAS_STATIC_RUNTIME
+#include <torch/csrc/jit/runtime/static/impl.h>
+#endif
 #if MEMPLAN_HAS_AOTI_PACKAGES
 #include <torch/csrc/inductor/aoti_package/model_package_loader.h>
 #endif
@@ -24,6 +26,21 @@ namespace {
 
 constexpr std::uint64_t max_inputs_file_bytes = std::uint64_t{4} << 30;
 
+// Static Runtime shares one prepared module, and needs a runtime for each thread.
+std::function<Model::Forward()> static_runtime_for(
+    [[maybe_unused]] const torch::jit::Module& module) {
+#if MEMPLAN_HAS_STATIC_RUNTIME
+  const auto prepared =
+      std::make_shared<torch::jit::StaticModule>(module, !module.hasattr("training"));
+  return [prepared] {
+    return [runtime = std::make_shared<torch::jit::StaticRuntime>(*prepared)](
+               const Arguments& inputs) { return (*runtime)(inputs, {}); };
+  };
+#else
+  throw Error("this LibTorch has no Static Runtime");
+#endif
+}
+
 class ScriptModel final : public Model {
  public:
   explicit ScriptModel(const Job& job) : module_(torch::jit::load(job.model)) {
@@ -32,16 +49,12 @@ class ScriptModel final : public Model {
     if (!frozen) module_.eval();
     if (job.optimize != "none" && !frozen) module_ = torch::jit::freeze(module_);
     if (job.optimize == "inference") module_ = torch::jit::optimize_for_inference(module_);
-    if (job.use_static_runtime) {
-      static_module_ =
-          std::make_unique<torch::jit::StaticModule>(module_, !module_.hasattr("training"));
-    }
+    if (job.use_static_runtime) make_static_forward_ = static_runtime_for(module_);
   }
 
   Forward make_forward() override {
-    if (!static_module_) return [this](const Arguments& inputs) { return module_.forward(inputs); };
-    return [runtime = std::make_shared<torch::jit::StaticRuntime>(*static_module_)](
-               const Arguments& inputs) { return (*runtime)(inputs, {}); };
+    if (make_static_forward_) return make_static_forward_();
+    return [this](const Arguments& inputs) { return module_.forward(inputs); };
   }
 
   std::vector<c10::Argument> parameters() const override {
@@ -60,7 +73,7 @@ class ScriptModel final : public Model {
 
  private:
   torch::jit::Module module_;
-  std::unique_ptr<torch::jit::StaticModule> static_module_;
+  std::function<Forward()> make_static_forward_;
 };
 
 #if MEMPLAN_HAS_AOTI_PACKAGES

@@ -30,3 +30,10 @@
 #else
 #define MEMPLAN_PROFILER_TOTAL std::int64_t
 #endif
+
+// Some builds leave Static Runtime's headers out.
+#if __has_include(<torch/csrc/jit/runtime/static/impl.h>)
+#define MEMPLAN_HAS_STATIC_RUNTIME 1
+#else
+#define MEMPLAN_HAS_STATIC_RUNTIME 0
+#endif
