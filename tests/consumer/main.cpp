@@ -22,7 +22,8 @@ int main(int argc, char** argv) {
 #ifdef USE_MEMPLAN
   memplan::ModelMemory memory;
 #endif
-  for (int request = 0; request < 200; ++request) {
+  // Enough that warm-up is a small share, even if a busy machine delays the planning thread.
+  for (int request = 0; request < 5000; ++request) {
 #ifdef USE_MEMPLAN
     memory.wait_for_plans();
     const auto run = memory.run(inputs);

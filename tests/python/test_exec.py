@@ -11,7 +11,7 @@ import sys, torch
 first, second = torch.jit.load(sys.argv[1]), torch.jit.load(sys.argv[1])
 inputs = torch.load(sys.argv[2])
 with torch.no_grad():
-    for _ in range(500):
+    for _ in range(4000):
         print(first(*inputs).tolist(), second(inputs[0] * 2).tolist())
 """
 
