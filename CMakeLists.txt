@@ -5,7 +5,6 @@ project(memplan VERSION 0.1.0 LANGUAGES C CXX
 option(MEMPLAN_WITH_TORCH "Build the parts that need LibTorch" ON)
 option(MEMPLAN_BUILD_CLI "Build the memplan command" ${PROJECT_IS_TOP_LEVEL})
 option(MEMPLAN_INSTALL "Add install rules" ${PROJECT_IS_TOP_LEVEL})
-option(MEMPLAN_BUILD_FUZZERS "Build the fuzzers, with clang" OFF)
 option(MEMPLAN_BUILD_TESTS "Build the tests, examples and benchmarks" OFF)
 option(MEMPLAN_BUILD_FUZZERS "With the tests, build the libFuzzer targets (needs clang)" OFF)
 option(MEMPLAN_WARNINGS_AS_ERRORS "Fail on compiler warnings" OFF)

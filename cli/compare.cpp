@@ -24,7 +24,7 @@ struct CompareArguments {
 void write_page(const std::string& path, const nlohmann::json& results, const Measured& memplan) {
   std::vector<BufferSet> sets;
   if (memplan.status == "ok") {
-    for (Plan& plan : parse_plans(memplan.after_rounds["plans"].get<std::string>())) {
+    for (Plan& plan : parse_plans(memplan.plans)) {
       sets.push_back(buffer_set_of(std::move(plan.trace)));
       sets.back().offsets = std::move(plan.offsets);
     }
@@ -37,11 +37,16 @@ void compare(CompareArguments arguments) {
   const std::vector<Arm> arms = arms_for(arguments.against);
   if (!arguments.json_path.empty()) check_writable(arguments.json_path);
   if (!arguments.html_path.empty()) check_writable(arguments.html_path);
-  if (arguments.method.warm_up_requests == 0) {
-    arguments.method.warm_up_requests = std::max(shapes_vary ? 200 : 10, 4 * arguments.job.workers);
+  Method& method = arguments.method;
+  if (method.processes > method.rounds) throw Error("--processes must not exceed --rounds");
+  // With varying shapes, memory takes a long stream of requests to level off.
+  if (method.processes == 0 && shapes_vary) method.processes = 1;
+  if (method.warm_up_requests == 0) {
+    method.warm_up_requests = std::max(shapes_vary ? 200 : 10, 4 * arguments.job.workers);
   }
+  method.fetch_plans = !arguments.html_path.empty();
 
-  const std::vector<Measured> measured = measure(arguments.job, arms, arguments.method);
+  const std::vector<Measured> measured = measure(arguments.job, arms, method);
   const nlohmann::json results = results_of(arguments.job, measured, shapes_vary);
   print_comparison(results, std::cout);
   if (!arguments.json_path.empty()) write_whole_file(arguments.json_path, to_line(results));
@@ -79,6 +84,11 @@ void add_compare_command(CLI::App& app) {
   command->add_option("--rounds", arguments->method.rounds, "More rounds narrow the intervals")
       ->check(CLI::Range(2, 100'000))
       ->capture_default_str();
+  command
+      ->add_option("--processes", arguments->method.processes,
+                   "Processes that share each arm's rounds (default: 5, or 1 if shapes vary, "
+                   "starting is slow or there are under 10 rounds)")
+      ->check(CLI::Range(1, 1000));
   command->add_option("--round-seconds", arguments->method.round_seconds, "Each arm's turn")
       ->check(CLI::Range(0.0, 60.0))
       ->capture_default_str();

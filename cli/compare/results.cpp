@@ -15,18 +15,19 @@ using nlohmann::json;
 constexpr double notable_bytes = 32e6;
 
 template <class Read>
-std::vector<double> by_round(const Measured& arm, Read read) {
-  std::vector<double> values;
-  values.reserve(arm.rounds.size());
-  for (const json& round : arm.rounds) values.push_back(read(round));
+Rounds by_round(const Measured& arm, Read read) {
+  Rounds values;
+  for (const Replies& process : arm.processes) {
+    std::ranges::transform(process.rounds, std::back_inserter(values.emplace_back()), read);
+  }
   return values;
 }
 
-std::vector<double> latencies(const Measured& arm) {
+Rounds latencies(const Measured& arm) {
   return by_round(arm, [](const json& round) { return geometric_mean(round["seconds"]); });
 }
 
-std::vector<double> throughputs(const Measured& arm) {
+Rounds throughputs(const Measured& arm) {
   return by_round(arm, [](const json& round) {
     return static_cast<double>(round["seconds"].size()) / round["wall_seconds"].get<double>();
   });
@@ -43,18 +44,18 @@ json ratios(const Measured& arm, const Measured& base) {
           {"throughput", describe(paired_ratio(throughputs(arm), throughputs(base)))}};
 }
 
-double growth(const Measured& arm, const json& round, const char* field) {
+double growth(const Replies& process, const json& round, const char* field) {
   const char* const baseline = std::string_view(field) == "peak" ? "now" : field;
-  return round["rss"][field].get<double>() - arm.loaded["rss"][baseline].get<double>();
+  return round["rss"][field].get<double>() - process.loaded["rss"][baseline].get<double>();
 }
 
-json memplan_results(const Measured& arm) {
-  const json& stats = arm.after_rounds["stats"];
+json memplan_results(const Replies& process) {
+  const json& stats = process.stats_after_rounds;
   const auto in_rounds = [&](const char* field) {
-    return stats[field].get<double>() - arm.before_rounds["stats"][field].get<double>();
+    return stats[field].get<double>() - process.stats_before_rounds[field].get<double>();
   };
   const double outside =
-      growth(arm, arm.rounds.back(), "anonymous") - stats["pool_bytes"].get<double>();
+      growth(process, process.rounds.back(), "anonymous") - stats["pool_bytes"].get<double>();
   return {
       {"planned_share", planned_share(in_rounds("planned_bytes"), in_rounds("unplanned_bytes"))},
       {"borrowed_share", in_rounds("borrowed_bytes") / std::max(in_rounds("planned_bytes"), 1.0)},
@@ -75,36 +76,46 @@ std::string outputs_of(const Measured& arm, const Measured& base) {
   return arm.arm.use_static_runtime ? "other kernels" : "different";
 }
 
+json figures_of(const Measured& arm) {
+  std::vector<double> seconds, round_latencies, resident, peaks, warm_ups;
+  double wall_seconds = 0;
+  double faults = 0;
+  for (const Replies& process : arm.processes) {
+    for (const json& round : process.rounds) {
+      for (const double each : round["seconds"]) seconds.push_back(each);
+      round_latencies.push_back(geometric_mean(round["seconds"]));
+      resident.push_back(growth(process, round, "now"));
+      wall_seconds += round["wall_seconds"].get<double>();
+      faults += round["faults"].get<double>();
+    }
+    peaks.push_back(growth(process, process.rounds.back(), "peak"));
+    warm_ups.push_back(process.warm_up["wall_seconds"]);
+  }
+  const auto requests = static_cast<double>(seconds.size());
+  return {{"p50_seconds", percentile(seconds, 0.5)},
+          {"p99_seconds", percentile(seconds, 0.99)},
+          {"requests_per_second", requests / wall_seconds},
+          {"faults_per_request", faults / requests},
+          {"peak_rss_bytes", percentile(peaks, 0.5)},
+          {"steady_rss_bytes", percentile(resident, 0.5)},
+          {"warm_up_seconds", percentile(warm_ups, 0.5)},
+          {"round_latency_seconds", round_latencies}};
+}
+
 json arm_results(const Measured& arm, const Measured& base, const Measured& memplan) {
   json result = {{"name", arm.arm.name}, {"status", arm.status}};
   if (arm.status != "ok") {
     result["problem"] = arm.problem;
     return result;
   }
-  std::vector<double> seconds;
-  double wall_seconds = 0;
-  double faults = 0;
-  for (const json& round : arm.rounds) {
-    for (const double each : round["seconds"]) seconds.push_back(each);
-    wall_seconds += round["wall_seconds"].get<double>();
-    faults += round["faults"].get<double>();
-  }
-  const auto requests = static_cast<double>(seconds.size());
-  const auto resident = by_round(arm, [&](const json& round) { return growth(arm, round, "now"); });
-  const std::filesystem::path library = arm.loaded["malloc"]["library"].get<std::string>();
-  result.update({{"malloc", library.filename().string()},
-                 {"p50_seconds", percentile(seconds, 0.5)},
-                 {"p99_seconds", percentile(seconds, 0.99)},
-                 {"requests_per_second", requests / wall_seconds},
-                 {"faults_per_request", faults / requests},
-                 {"peak_rss_bytes", growth(arm, arm.rounds.back(), "peak")},
-                 {"steady_rss_bytes", percentile(resident, 0.5)},
-                 {"warm_up_seconds", arm.warm_up["wall_seconds"]},
-                 {"round_latency_seconds", latencies(arm)},
-                 {"outputs", outputs_of(arm, base)}});
+  const Replies& last = arm.processes.back();
+  const std::filesystem::path library = last.loaded["malloc"]["library"].get<std::string>();
+  result.update(figures_of(arm));
+  result["malloc"] = library.filename().string();
+  result["outputs"] = outputs_of(arm, base);
   if (&arm != &base) result["against_default"] = ratios(arm, base);
   if (&arm != &memplan && memplan.status == "ok") result["memplan_against"] = ratios(memplan, arm);
-  if (arm.arm.use_memplan) result["memplan"] = memplan_results(arm);
+  if (arm.arm.use_memplan) result["memplan"] = memplan_results(last);
   return result;
 }
 
@@ -146,6 +157,11 @@ json notes_of(const json& arms, const Measured& base, bool shapes_vary) {
     notes.push_back(
         "The model differs from itself on the same inputs: it is random or keeps state.");
   }
+  if (base.processes.size() == 1) {
+    notes.push_back(
+        "Each arm ran in one process, and another may be faster or slower than the intervals say. "
+        "--processes 5 shows by how much.");
+  }
   if (shapes_vary && arms[1].contains("memplan") &&
       arms[1]["memplan"]["outside_c10_bytes"] > notable_bytes) {
     notes.push_back(
@@ -159,6 +175,7 @@ json notes_of(const json& arms, const Measured& base, bool shapes_vary) {
 
 json results_of(const Job& job, const std::vector<Measured>& arms, bool shapes_vary) {
   const Measured& base = arms[0];
+  const Replies& first = base.processes[0];
   json results = json::array();
   for (const Measured& arm : arms) results.push_back(arm_results(arm, base, arms[1]));
   return {{"format", "memplan-comparison"},
@@ -167,11 +184,12 @@ json results_of(const Job& job, const std::vector<Measured>& arms, bool shapes_v
           {"inputs", job.input_specs.empty() ? job.input_files : job.input_specs},
           {"optimize", job.optimize},
           {"workers", job.workers},
-          {"threads", base.loaded["threads"]},
-          {"libtorch", base.loaded["libtorch"]},
-          {"warm_up_requests", base.warm_up["seconds"].size()},
-          {"rounds", base.rounds.size()},
-          {"requests_per_round", base.rounds[0]["seconds"].size()},
+          {"threads", first.loaded["threads"]},
+          {"libtorch", first.loaded["libtorch"]},
+          {"warm_up_requests", first.warm_up["seconds"].size()},
+          {"processes", base.processes.size()},
+          {"rounds", results[0]["round_latency_seconds"].size()},
+          {"requests_per_round", first.rounds[0]["seconds"].size()},
           {"verdict", verdict_of(results, job.workers)},
           {"notes", notes_of(results, base, shapes_vary)},
           {"arms", results}};

@@ -7,8 +7,15 @@
 namespace memplan::cli {
 namespace {
 
-// The half-width that two identical processes need. docs/comparing.md says how to check it.
+// About the least by which two identical processes differ.
 constexpr double process_noise = 0.02;
+
+std::vector<double> samples_of(const Rounds& rounds) {
+  if (rounds.size() == 1) return rounds[0];
+  std::vector<double> samples(rounds.size());
+  std::ranges::transform(rounds, samples.begin(), geometric_mean);
+  return samples;
+}
 
 }  // namespace
 
@@ -18,15 +25,18 @@ double geometric_mean(const std::vector<double>& values) {
   return std::exp(sum / static_cast<double>(values.size()));
 }
 
-Ratio paired_ratio(const std::vector<double>& a, const std::vector<double>& b) {
-  const auto rounds = static_cast<double>(a.size());
-  const double ratio = geometric_mean(a) / geometric_mean(b);
+Ratio paired_ratio(const Rounds& a, const Rounds& b) {
+  const std::vector<double> above = samples_of(a);
+  const std::vector<double> below = samples_of(b);
+  const auto samples = static_cast<double>(above.size());
+  const double ratio = geometric_mean(above) / geometric_mean(below);
   double squares = 0;
-  for (std::size_t round = 0; round < a.size(); ++round) {
-    squares += std::pow(std::log(a[round] / b[round] / ratio), 2);
+  for (std::size_t sample = 0; sample < above.size(); ++sample) {
+    squares += std::pow(std::log(above[sample] / below[sample] / ratio), 2);
   }
-  const double t = boost::math::quantile(boost::math::students_t(rounds - 1), 0.975);
-  const double margin = std::hypot(t * std::sqrt(squares / (rounds - 1) / rounds), process_noise);
+  const double t = boost::math::quantile(boost::math::students_t(samples - 1), 0.975);
+  const double margin = std::hypot(t * std::sqrt(squares / (samples - 1) / samples),
+                                   a.size() == 1 ? process_noise : 0);
   return {ratio, ratio * std::exp(-margin), ratio * std::exp(margin)};
 }
 

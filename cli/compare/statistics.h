@@ -15,10 +15,14 @@ struct Ratio {
   std::string_view verdict() const { return high < 1 ? "lower" : low > 1 ? "higher" : "tie"; }
 };
 
-/// The geometric mean of a[i] / b[i] over at least two rounds. Pairing cancels the machine's
-/// drift. The interval also allows for what no round shows: two processes differ a little in speed
-/// for as long as they live, by where their memory happens to lie.
-Ratio paired_ratio(const std::vector<double>& a, const std::vector<double>& b);
+/// A figure for each round, grouped by the process that ran it.
+using Rounds = std::vector<std::vector<double>>;
+
+/// The geometric mean of a / b, round against round, which cancels the machine's drift.
+/// Two processes can differ in speed for as long as they live, by where their memory happens to
+/// lie. So a process counts as one sample, however many rounds it ran. With only one process, its
+/// rounds are the samples, and the interval has a fixed allowance for that difference.
+Ratio paired_ratio(const Rounds& a, const Rounds& b);
 
 double geometric_mean(const std::vector<double>& values);
 

@@ -54,8 +54,8 @@ void print_memplan(const json& arm, std::ostream& out) {
 void print_comparison(const json& results, std::ostream& out) {
   out << results["model"].get<std::string>() << ": workers " << results["workers"]
       << ", intra-op threads " << results["threads"] << ", " << results["rounds"] << " rounds of "
-      << results["requests_per_round"]
-      << " requests. Ratios are to default, with 95% intervals.\n\n";
+      << results["requests_per_round"] << " requests, processes an arm " << results["processes"]
+      << ".\nRatios are to default, with 95% intervals.\n\n";
   std::vector<Row> speed = {{"arm", "p50 ms", "p99 ms", "latency", "requests/s", "throughput"}};
   std::vector<Row> memory = {
       {"arm", "faults/request", "peak RSS", "steady RSS", "warm-up s", "outputs"}};

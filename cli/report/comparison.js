@@ -43,7 +43,8 @@ function comparisonSections(comparison) {
     element("p", { className: "verdict" }, comparison.verdict),
     element("p", { className: "quiet" }, `Inputs ${comparison.inputs.join(" ")}; workers ` +
       `${comparison.workers}; intra-op threads ${comparison.threads}; ${comparison.rounds} rounds ` +
-      `of ${comparison.requests_per_round} requests; LibTorch ${comparison.libtorch}.`),
+      `of ${comparison.requests_per_round} requests; processes an arm ${comparison.processes}; ` +
+      `LibTorch ${comparison.libtorch}.`),
     ...[...problems, ...comparison.notes].map((text) => element("p", {}, text)),
     element("div", { className: "columns" },
       ratioChart("Latency, lower is better", "latency", arms),

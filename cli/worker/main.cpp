@@ -26,8 +26,12 @@ void reply(const json& message) {
   dprintf(channel, "%s", to_line(message).c_str());
 }
 
-json stats_of(const ModelMemory* memory) {
-  return memory != nullptr ? json::parse(memory->stats().to_json()) : json();
+Trace trace_request(TracingAllocator& tracer, const Model::Forward& forward,
+                    const Arguments& arguments) {
+  Run run = tracer.run(arguments);
+  const c10::IValue output = call(forward, arguments);  // It outlives the run, as a user's does.
+  run.close();
+  return tracer.trace();
 }
 
 void trace(const Job& job, Model& model, const Requests& requests) {
@@ -39,10 +43,7 @@ void trace(const Job& job, Model& model, const Requests& requests) {
   bool settled = false;
   // The first run is left out of the comparison: the JIT profiles it.
   for (int count = 1; count <= max_tracing_runs && !settled; ++count) {
-    Run run = tracer.run(arguments);
-    const c10::IValue output = call(forward, arguments);
-    run.close();
-    const Trace before = std::exchange(last, tracer.trace());
+    const Trace before = std::exchange(last, trace_request(tracer, forward, arguments));
     settled = count > 2 && before == last;
   }
   save_trace_or_csv(last, job.output);
@@ -66,24 +67,45 @@ void embed(const Job& job, Model& model, const Requests& requests) {
   }
 }
 
+// ModelMemory records no modules. A trace of a request with the same events has them.
+std::vector<Plan> with_module_names(std::vector<Plan> plans, Model& model,
+                                    const Requests& requests) {
+  TracingAllocator tracer({.module_name = current_module_name});
+  const Model::Forward forward = model.make_forward();
+  for (const Arguments& arguments : requests.samples(max_tracing_runs)) {
+    const Trace named = trace_request(tracer, forward, arguments);
+    for (Plan& plan : plans) {
+      if (plan.trace.events != named.events) continue;
+      plan.trace.origins = named.origins;
+      for (std::size_t id = 0; id < named.allocations.size(); ++id) {
+        plan.trace.allocations[id].origin = named.allocations[id].origin;
+      }
+    }
+  }
+  return plans;
+}
+
 void serve(const Job& job, Model& model, const Requests& requests) {
-  Server server(job, model, requests);
   const json malloc_facts = describe_malloc();
+  // Before the server is made: what an arm prepares for itself counts towards its memory.
   reset_peak_memory();
+  const json loaded = resident_memory();
+  Server server(job, model, requests);
   reply({{"malloc", malloc_facts},
-         {"rss", resident_memory()},
+         {"rss", loaded},
          {"threads", at::get_num_threads()},
          {"libtorch", TORCH_VERSION}});
+  ModelMemory* const memory = server.memory();
   for (std::string line; std::getline(std::cin, line);) {
     const json order = json::parse(line);
-    ModelMemory* const memory = server.memory();
-    if (order.contains("count")) {
+    if (order["do"] == "serve") {
       reply(server.serve(order["first"], order["count"], order["hash"]));
+    } else if (memory == nullptr) {
+      reply(nullptr);
+    } else if (memory->wait_for_plans(); order["do"] == "stats") {
+      reply(json::parse(memory->stats().to_json()));
     } else {
-      if (memory != nullptr) memory->wait_for_plans();
-      const bool with_plans = memory != nullptr && order["plans"].get<bool>();
-      reply({{"stats", stats_of(memory)},
-             {"plans", with_plans ? format_plans(memory->plans()) : ""}});
+      reply(format_plans(with_module_names(memory->plans(), model, requests)));
     }
   }
 }

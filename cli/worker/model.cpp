@@ -43,18 +43,20 @@ std::function<Model::Forward()> static_runtime_for(
 
 class ScriptModel final : public Model {
  public:
-  explicit ScriptModel(const Job& job) : module_(torch::jit::load(job.model)) {
+  explicit ScriptModel(const Job& job)
+      : module_(torch::jit::load(job.model)), use_static_runtime_(job.use_static_runtime) {
     if (!module_.find_method("forward")) throw Error("it has no forward method");
     const bool frozen = !module_.hasattr("training");
     if (!frozen) module_.eval();
     if (job.optimize != "none" && !frozen) module_ = torch::jit::freeze(module_);
     if (job.optimize == "inference") module_ = torch::jit::optimize_for_inference(module_);
-    if (job.use_static_runtime) make_static_forward_ = static_runtime_for(module_);
   }
 
   Forward make_forward() override {
-    if (make_static_forward_) return make_static_forward_();
-    return [this](const Arguments& inputs) { return module_.forward(inputs); };
+    if (!use_static_runtime_)
+      return [this](const Arguments& inputs) { return module_.forward(inputs); };
+    if (!make_static_forward_) make_static_forward_ = static_runtime_for(module_);
+    return make_static_forward_();
   }
 
   std::vector<c10::Argument> parameters() const override {
@@ -73,6 +75,7 @@ class ScriptModel final : public Model {
 
  private:
   torch::jit::Module module_;
+  bool use_static_runtime_;
   std::function<Forward()> make_static_forward_;
 };
 

@@ -1,5 +1,5 @@
 memplan_add_test(core_test
-  SOURCES plan_cache_test.cpp replay_test.cpp ../stress/stress_test.cpp
+  SOURCES plan_cache_test.cpp pool_test.cpp replay_test.cpp ../stress/stress_test.cpp
   LIBRARIES memplan_core)
 
 # These replace the heap, limit the address space or fork with threads, which sanitizers forbid.

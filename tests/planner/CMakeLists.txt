@@ -5,12 +5,6 @@ memplan_add_test(planner_test
   LIBRARIES memplan_buffer_set)
 target_compile_definitions(planner_test PRIVATE MEMPLAN_FIXTURES="${tests_dir}/fixtures")
 
-if(TARGET memplan_cli)
-  add_test(NAME plan_and_verify_commands
-    COMMAND bash ${tests_dir}/cli/plan_test.sh $<TARGET_FILE:memplan_cli> ${tests_dir}/fixtures)
-  set_tests_properties(plan_and_verify_commands PROPERTIES TIMEOUT 300)
-endif()
-
 find_package(CLI11 REQUIRED)
 add_executable(planner_benchmark EXCLUDE_FROM_ALL ${tests_dir}/benchmarks/planner_benchmark.cpp)
 memplan_configure(planner_benchmark)

@@ -27,6 +27,7 @@ def test_trace_plan_and_verify(model, tmp_path):
         ("compare model.pt --input 99999,99999", "2^31"),
         ("compare model.pt --input complex:1", "dtype"),
         ("compare model.pt --input 1 --against hoard", "the arms are"),
+        ("compare model.pt --input 1 --rounds 2 --processes 3", "--processes"),
         ("compare model.pt", "--input SPEC"),
         ("trace model.pt --input 1,3,32,32 -o missing/t.json", "cannot write"),
     ],
@@ -55,8 +56,16 @@ def test_each_arm_proves_its_allocator(model, tmp_path):
     assert results["verdict"].startswith("memplan ")
 
 
+def test_an_arms_processes_share_its_rounds(model, tmp_path):
+    arms, results = compare(tmp_path, model, "--input", "1,3,32,32", *QUICK, "--processes", 2)
+    assert (results["processes"], results["rounds"], results["notes"]) == (2, 3, [])
+    assert arms["memplan"]["outputs"] == "identical"
+    assert arms["memplan"]["memplan"]["planned_share"] == 1
+
+
 def test_a_comparison_outlives_the_shell_that_started_it(model):
     command = (BIN / "memplan", "compare", model, "--input", "1,3,32,32", "--rounds", 15)
+    command += ("--processes", 1)
     assert "memplan " in run("setsid", "-w", "bash", "-mc", '"$@" & sleep 3', "-", *command).stdout
 
 

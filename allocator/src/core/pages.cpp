@@ -27,10 +27,6 @@ std::size_t page_above(std::uint64_t offset) {
   return page_below(offset + (std::uint64_t{1} << page_shift()) - 1);
 }
 
-Range huge_pages_within(Range range) {
-  return {round_up(range.begin, huge_page_bytes), range.end - range.end % huge_page_bytes};
-}
-
 Range huge_pages_around(Range range) {
   return {range.begin - range.begin % huge_page_bytes, round_up(range.end, huge_page_bytes)};
 }
@@ -90,8 +86,6 @@ bool Pages::resize(std::uint64_t size) noexcept {
       munmap(at(before), after - before);
       return false;
     }
-    // The first huge page is left out, so that a small model costs only what it uses.
-    advise({std::max(before, huge_page_bytes), after}, MADV_HUGEPAGE);
     mapped_.store(after, std::memory_order_release);
   }
   return true;
@@ -101,15 +95,29 @@ void Pages::advise(Range range, int advice) const {
   if (range.begin < range.end) madvise(at(range.begin), range.size(), advice);
 }
 
+bool Pages::is_mostly_resident(std::uint64_t huge_page) const {
+  const State* const first = states_.data() + page_below(huge_page);
+  const auto pages = static_cast<std::ptrdiff_t>(page_below(huge_page_bytes));
+  return std::count(first, first + pages, State::absent) <= pages / 4;
+}
+
+// A huge page is resident as a whole, so one that is largely unused would cost memory.
+void Pages::ask_for_huge_pages(Range range) const {
+  Range huge = huge_pages_around(range);
+  if (!is_mostly_resident(huge.end - huge_page_bytes)) huge.end -= huge_page_bytes;
+  if (!is_mostly_resident(huge.begin)) huge.begin += huge_page_bytes;
+  advise(huge, MADV_HUGEPAGE);
+}
+
 void Pages::touch(Range range) noexcept {
   State* const first = states_.data() + page_below(range.begin);
   State* const end = states_.data() + page_above(range.end);
   const auto size = static_cast<std::size_t>(end - first);
-  if (size > 0 && std::memchr(first, static_cast<int>(State::absent), size) != nullptr) {
-    resident_bytes_ += std::count(first, end, State::absent) << page_shift();
-    advise(huge_pages_within(range), MADV_HUGEPAGE);
-  }
+  const bool grows =
+      size > 0 && std::memchr(first, static_cast<int>(State::absent), size) != nullptr;
+  if (grows) resident_bytes_ += std::count(first, end, State::absent) << page_shift();
   std::fill(first, end, State::fresh);
+  if (grows) ask_for_huge_pages(range);
 }
 
 void Pages::discard(std::size_t first_page, std::size_t end_page) {

@@ -47,6 +47,8 @@ class Pages {
 
   bool map_first(std::uint64_t size);
   void advise(Range range, int advice) const;
+  bool is_mostly_resident(std::uint64_t huge_page) const;
+  void ask_for_huge_pages(Range range) const;
   void discard(std::size_t first_page, std::size_t end_page);
 
   std::atomic<std::uintptr_t> base_{0};  // Set once.

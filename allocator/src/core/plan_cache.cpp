@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/pool.h"
 #include "core/thread_runs.h"
 #include "core/totals.h"
 
@@ -96,6 +97,7 @@ std::shared_ptr<RunState> PlanCache::open(const InputShape& shape, int threads) 
                  .threads = threads};
   const ClassKey key = ClassKey::of(shape, threads);
   bool traced = false;
+  bool ends_warm_up = false;
   Notes notes;
   {
     const std::lock_guard guard(mutex_);
@@ -109,8 +111,11 @@ std::shared_ptr<RunState> PlanCache::open(const InputShape& shape, int threads) 
     if (!setup.schedule && (shape_class == nullptr || !shape_class->is_unsettled())) {
       setup.schedule = nearest_schedule(key);
     }
+    ends_warm_up = setup.schedule && !std::exchange(has_replayed_, true) && totals_.runs > 0;
   }
   write(notes);
+  // Unplanned runs left more pages than the arena needs, and small ones where it can have huge.
+  if (ends_warm_up) Pool::instance().trim();
   if (setup.schedule) fit_to_request(setup);
   if (traced) {
     setup.recorder = std::make_unique<Recorder>(

@@ -61,6 +61,7 @@ class PlanCache final : public RunOwner, public std::enable_shared_from_this<Pla
   bool is_worth_planning(ShapeClass& shape_class, const Tally& tally, const RunOutcome& outcome);
 
   void plan_in_background(const ClassKey& key, Trace trace, ShapeClass::Need need);
+  void fit_to_class(const ClassKey& key, Trace& trace);
   void plan(const ClassKey& key, Trace trace, ShapeClass::Need need);
   void adopt(const ClassKey& key, std::shared_ptr<const Schedule> schedule, std::string_view why,
              bool from_outside);
@@ -81,6 +82,7 @@ class PlanCache final : public RunOwner, public std::enable_shared_from_this<Pla
   std::array<TracedSizes, 2> last_sizes_;  // From the last two size steps that were planned.
   std::uint64_t clock_ = 0;
   std::uint64_t refused_classes_ = 0;
+  bool has_replayed_ = false;
   bool warned_of_refusal_ = false;
   bool warned_of_length_ = false;
   bool awaiting_first_run_ = false;  // Plans were loaded, and no run has ended since.

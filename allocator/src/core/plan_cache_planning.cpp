@@ -67,27 +67,31 @@ void PlanCache::stop_planning(const ClassKey& key) {
     found->second.planning = false;
 }
 
-void PlanCache::plan(const ClassKey& key, Trace trace, Need need) {
-  std::shared_ptr<const Schedule> earlier;
-  bool shapes_vary = false;
+void PlanCache::fit_to_class(const ClassKey& key, Trace& trace) {
   TracedSizes own{key.size_step, {}};
   for (const Allocation& allocation : trace.allocations) own.sizes.push_back(allocation.size);
-  std::ranges::sort(own.sizes);
   std::vector<std::uint64_t> other_sizes;
+  {
+    const std::lock_guard guard(mutex_);
+    if (last_sizes_[0].size_step != key.size_step) std::swap(last_sizes_[0], last_sizes_[1]);
+    last_sizes_[0] = std::move(own);
+    if (!note_shape(trace.shape)) return;
+    other_sizes = last_sizes_[1].sizes;
+  }
+  // A size that a request of another class also had is taken to be constant.
+  std::ranges::sort(other_sizes);
+  if (!other_sizes.empty()) shrink_to(trace, key.least_elements(), other_sizes);
+  pad_for_other_shapes(trace);
+}
+
+void PlanCache::plan(const ClassKey& key, Trace trace, Need need) {
+  std::shared_ptr<const Schedule> earlier;
   {
     const std::lock_guard guard(mutex_);
     const auto found = classes_.find(key);
     if (found != classes_.end() && need != Need::smaller_plan) earlier = found->second.schedule;
-    shapes_vary = note_shape(trace.shape);
-    if (last_sizes_[0].size_step != key.size_step) std::swap(last_sizes_[0], last_sizes_[1]);
-    last_sizes_[0] = std::move(own);
-    other_sizes = last_sizes_[1].sizes;
   }
-  if (shapes_vary) {
-    // A size that a request of another class also had is taken to be constant.
-    if (!other_sizes.empty()) shrink_to(trace, key.least_elements(), other_sizes);
-    pad_for_other_shapes(trace);
-  }
+  fit_to_class(key, trace);
   if (earlier)
     trace = merge_traces(earlier->plan.trace, std::move(trace), options_.max_trace_events);
 

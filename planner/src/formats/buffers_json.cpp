@@ -35,10 +35,7 @@ std::string write_buffers_json(const BufferSet& set) {
     }
     out += "]]";
   }
-  out += "]";
-  sum.append_member(out);
-  close_envelope(out);
-  return out;
+  return close_envelope(std::move(out) + "]" + sum.member());
 }
 
 BufferSet read_buffers_json(JsonValue root) {

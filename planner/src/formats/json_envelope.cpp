@@ -29,9 +29,10 @@ std::string open_envelope(std::string_view format) {
   return out;
 }
 
-void close_envelope(std::string& out) {
+std::string close_envelope(std::string out) {
   out += "}\n";
   check_saved_size(out);
+  return out;
 }
 
 std::string json_hash(std::uint64_t hash) {
@@ -49,8 +50,8 @@ void Checksum::add_one(const std::string& name) {
   for (const char byte : json_string(name)) add_byte(byte);
 }
 
-void Checksum::append_member(std::string& out) const {
-  append(out, ",\n\"checksum\":", json_hash(state_));
+std::string Checksum::member() const {
+  return ",\n\"checksum\":" + json_hash(state_);
 }
 
 void Checksum::check(JsonValue root) const {

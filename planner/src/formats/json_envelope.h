@@ -17,7 +17,7 @@ std::string_view format_of(JsonValue root);
 std::string open_envelope(std::string_view format);
 
 /// Ends the text. Throws Error if it is too large to read back.
-void close_envelope(std::string& out);
+std::string close_envelope(std::string out);
 
 /// As a JSON string, because many JSON tools round numbers past 2^53.
 std::string json_hash(std::uint64_t hash);
@@ -26,7 +26,8 @@ std::string json_hash(std::uint64_t hash);
 class Checksum {
  public:
   void add(const auto&... values) { (add_one(values), ...); }
-  void append_member(std::string& out) const;
+  /// The text of the "checksum" member, with the comma before it.
+  std::string member() const;
   /// Throws Error unless the file's "checksum" member agrees.
   void check(JsonValue root) const;
 

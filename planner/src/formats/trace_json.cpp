@@ -127,8 +127,7 @@ std::string write_trace_json(const Trace& trace) {
   validate_trace(trace);
   std::string out = open_envelope(trace_format);
   append_trace_members(out, trace);
-  close_envelope(out);
-  return out;
+  return close_envelope(std::move(out));
 }
 
 std::string write_plans_json(const std::vector<Plan>& plans) {
@@ -143,10 +142,7 @@ std::string write_plans_json(const std::vector<Plan>& plans) {
     }
     out += "]}";
   }
-  out += "]";
-  sum.append_member(out);
-  close_envelope(out);
-  return out;
+  return close_envelope(std::move(out) + "]" + sum.member());
 }
 
 TraceOrPlans read_trace_or_plans_json(JsonValue root) {
