@@ -24,7 +24,11 @@ target_include_directories(memplan_boost SYSTEM INTERFACE ${MEMPLAN_BOOST_INCLUD
 if(SKBUILD)
   find_package(Python REQUIRED COMPONENTS Interpreter)
   execute_process(COMMAND ${Python_EXECUTABLE} -c "import torch; print(torch.utils.cmake_prefix_path)"
-    OUTPUT_VARIABLE torch_prefix OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+    OUTPUT_VARIABLE torch_prefix OUTPUT_STRIP_TRAILING_WHITESPACE RESULT_VARIABLE import_failed)
+  if(import_failed)
+    message(FATAL_ERROR "memplan builds against the torch that will run it. Install torch and "
+      "scikit-build-core, then pass --no-build-isolation to pip.")
+  endif()
   list(PREPEND CMAKE_PREFIX_PATH ${torch_prefix})
 endif()
 if(MEMPLAN_WITH_TORCH)

@@ -5,16 +5,25 @@ Run it through scripts/benchmark, on a machine that is doing nothing else.
 
 import argparse
 import json
+import math
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
-from statistics import geometric_mean, median
+from statistics import geometric_mean, median, quantiles, stdev
 from typing import Any
 
 Arms = dict[str, Any]
 MALLOCS = "jemalloc,tcmalloc,mimalloc"
+MALLOC_LIBRARIES = ("libc.so.6", "libjemalloc.so.2", "libtcmalloc_minimal.so.4", "libmimalloc.so.2")
+CROWD_MODELS = (
+    "resnet18",
+    "mobilenet_v2",
+    "mobilenet_v3_small",
+    "efficientnet_b0",
+    "squeezenet1_1",
+)
 
 
 class Bench:
@@ -49,8 +58,9 @@ def header(*cells: str) -> None:
     print("|---" * len(cells) + "|")
 
 
-def interval(ratio: dict[str, float]) -> str:
-    return f"{ratio['ratio']:.2f} ({ratio['low']:.2f}-{ratio['high']:.2f})"
+def interval(ratio: dict[str, float], digits: int = 2) -> str:
+    middle, low, high = (f"{ratio[key]:.{digits}f}" for key in ("ratio", "low", "high"))
+    return f"{middle} ({low}-{high})"
 
 
 def megabytes(count: float) -> str:
@@ -58,7 +68,7 @@ def megabytes(count: float) -> str:
 
 
 def peers_of(arms: Arms) -> list[Any]:
-    return [arm for name, arm in arms.items() if name != "memplan"]
+    return [arm for name, arm in arms.items() if "memplan" not in name and name != "default-again"]
 
 
 def latency_of(arm: Any) -> float:
@@ -66,14 +76,29 @@ def latency_of(arm: Any) -> float:
     return float(arm["memplan_against"]["latency"]["ratio"])
 
 
+def mean_over_models(ratios: list[float]) -> str:
+    """The geometric mean, with two standard errors over the models."""
+    mean = geometric_mean(ratios)
+    margin = math.exp(2 * stdev(map(math.log, ratios)) / math.sqrt(len(ratios)))
+    return interval({"ratio": mean, "low": mean / margin, "high": mean * margin}, digits=3)
+
+
 def zoo(bench: Bench) -> None:
     header(
         "model", "p50 ms", "latency / default", "fastest peer", "latency / that peer",
-        "steady RSS, MB", "least of peers within 5%",
+        "on tcmalloc / that peer", "steady RSS, MB", "least of peers within 5%",
     )  # fmt: skip
-    ratios: dict[str, list[float]] = {}
+    alone: dict[str, list[float]] = {}
+    on_tcmalloc: dict[str, list[float]] = {}
+    ties = 0
     for model in bench.models:
-        arms = bench.compare(*bench.sample(model), "--against", "all")
+        method = ("--warm-up", 6, "--against", "all,default,memplan+tcmalloc")
+        arms = bench.compare(*bench.sample(model), *method)
+        for arm in peers_of(arms):
+            alone.setdefault(arm["name"], []).append(latency_of(arm))
+            ratio = latency_of(arm) / latency_of(arms["memplan+tcmalloc"])
+            on_tcmalloc.setdefault(arm["name"], []).append(ratio)
+        ties += arms["default-again"]["against_default"]["latency"]["verdict"] == "tie"
         fastest = max(peers_of(arms), key=latency_of)
         close = [arm for arm in peers_of(arms) if latency_of(arm) >= 1 / 1.05]
         least = min(close, key=lambda arm: arm["steady_rss_bytes"], default=None)
@@ -83,14 +108,14 @@ def zoo(bench: Bench) -> None:
             interval(arms["default"]["memplan_against"]["latency"]),
             fastest["name"],
             interval(fastest["memplan_against"]["latency"]),
+            f"{on_tcmalloc[fastest['name']][-1]:.2f}",
             megabytes(arms["memplan"]["steady_rss_bytes"]),
             f"{megabytes(least['steady_rss_bytes'])} {least['name']}" if least else "none",
         )
-        for arm in peers_of(arms):
-            ratios.setdefault(arm["name"], []).append(latency_of(arm))
-    header("geometric mean", *ratios)
-    row("memplan's latency / the arm's", *(f"{geometric_mean(r):.3f}" for r in ratios.values()))
-    row("models", *(len(r) for r in ratios.values()))
+    header("latency over", "models", "memplan", "memplan on tcmalloc")
+    for name, ratios in alone.items():
+        row(name, len(ratios), mean_over_models(ratios), mean_over_models(on_tcmalloc[name]))
+    print(f"\nThe default ties with itself on {ties} of {len(bench.models)} models.")
 
 
 def coverage(bench: Bench) -> None:
@@ -154,24 +179,14 @@ def crowd(bench: Bench) -> None:
     header(
         "model", "workers", "throughput / jemalloc", "/ tcmalloc", "p99 ms", "jemalloc", "tcmalloc"
     )
-    for model in (
-        "resnet18",
-        "mobilenet_v2",
-        "mobilenet_v3_small",
-        "efficientnet_b0",
-        "squeezenet1_1",
-    ):
+    for model in CROWD_MODELS:
         for workers in (32, 64):
-            traffic = (
-                "--input",
-                "1,3,128,128",
-                "--workers",
-                workers,
-                "--against",
-                "jemalloc,tcmalloc",
-            )
+            traffic = ("--input", "1,3,128,128", "--workers", workers, "--warm-up", 2 * workers)
             arms = bench.compare(
-                bench.zoo / f"{model}.pt", *traffic, rounds=max(2, bench.rounds // 5)
+                bench.zoo / f"{model}.pt",
+                *traffic,
+                "--against=jemalloc,tcmalloc",
+                rounds=max(2, 12 * bench.rounds // workers),
             )
             peers = [arms["jemalloc"], arms["tcmalloc"]]
             row(
@@ -182,52 +197,48 @@ def crowd(bench: Bench) -> None:
             )
 
 
+def call_costs(bench: Bench, trace: Path, malloc: str) -> dict[str, list[float]]:
+    """Nanoseconds for an allocation and its free, by benchmark. Empty if the malloc is missing."""
+    preloaded = os.environ | {"LD_PRELOAD": malloc}
+    version = [str(bench.programs / "memplan"), "--version"]
+    if subprocess.run(version, env=preloaded, capture_output=True).stderr:
+        return {}
+    flags = ("format=json", "min_time=0.02s", f"repetitions={bench.rounds}")
+    command = [str(bench.programs / "replay_benchmark"), str(trace)]
+    command += [f"--benchmark_{flag}" for flag in (*flags, "enable_random_interleaving")]
+    costs: dict[str, list[float]] = {}
+    for run in json.loads(subprocess.check_output(command, env=preloaded))["benchmarks"]:
+        if run["run_type"] == "iteration":
+            costs.setdefault(run["name"], []).append(run["cpu_time"] / run["allocations"])
+    return costs
+
+
+def over_median(costs: list[float], base: list[float]) -> str:
+    """The median and the quartiles of `costs`, over the median of `base`."""
+    low, middle, high = (cost / median(base) for cost in quantiles(costs))
+    return interval({"ratio": middle, "low": low, "high": high})
+
+
 def calls(bench: Bench) -> None:
     trace = bench.results.with_name("benchmark_trace.json")
     bench.memplan("trace", *bench.sample("mobilenet_v2"), "--threads", 1, "-o", trace)
     header(
-        "malloc",
-        "threads",
-        "LibTorch, ns",
+        "malloc", "threads", "LibTorch, ns", "replay, ns", "replay / LibTorch",
         "outside a run / LibTorch",
-        "replay, ns",
-        "replay / LibTorch",
-    )
-    for library in (
-        "libc.so.6",
-        "libjemalloc.so.2",
-        "libtcmalloc_minimal.so.4",
-        "libmimalloc.so.2",
-    ):
-        preloaded = os.environ | {"LD_PRELOAD": library}
-        if subprocess.run(
-            [bench.programs / "memplan", "--version"], env=preloaded, capture_output=True
-        ).stderr:
-            row(library, "missing")
+    )  # fmt: skip
+    for malloc in MALLOC_LIBRARIES:
+        costs = call_costs(bench, trace, malloc)
+        if not costs:
+            row(malloc, "missing")
             continue
-        flags = ("format=json", "min_time=0.06s", "repetitions=9", "enable_random_interleaving")
-        output = subprocess.check_output(
-            [
-                bench.programs / "replay_benchmark",
-                trace,
-                *(f"--benchmark_{flag}" for flag in flags),
-            ],
-            env=preloaded,
-        )
-        runs = [run for run in json.loads(output)["benchmarks"] if run["run_type"] == "iteration"]
         for threads in (1, 2, 32, 64):
             plain, outside, replay = (
-                nanoseconds(runs, f"{name}/threads:{threads}")
+                costs[f"{name}/threads:{threads}"]
                 for name in ("libtorch", "outside_a_run", "replay")
             )
-            ratios = f"{outside / plain:.2f}", f"{replay:.0f}", f"{replay / plain:.2f}"
-            row(library.split(".")[0], threads, f"{plain:.0f}", *ratios)
-
-
-def nanoseconds(runs: Iterable[Any], name: str) -> float:
-    return float(
-        median(run["cpu_time"] / run["allocations"] for run in runs if run["name"] == name)
-    )
+            times = f"{median(plain):.0f}", f"{median(replay):.0f}"
+            ratios = over_median(replay, plain), over_median(outside, plain)
+            row(malloc.split(".")[0], threads, *times, *ratios)
 
 
 def soak(bench: Bench) -> None:
@@ -252,7 +263,7 @@ def main() -> None:
     parser.add_argument("build", type=Path)
     parser.add_argument("parts", nargs="*", choices=PARTS, help="default: all")
     parser.add_argument("--zoo", type=Path, required=True, help="what export_zoo.py wrote")
-    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--rounds", type=int, default=20)
     arguments = parser.parse_intermixed_args()
     bench = Bench(arguments.build, arguments.zoo, arguments.rounds)
     for name in arguments.parts or PARTS:

@@ -67,13 +67,22 @@ bool repeats_itself(const Measured& arm) {
   return arm.checks[0]["hashes"] == arm.checks[1]["hashes"];
 }
 
+// Static Runtime rewrites the graph, so memplan on top of it is held to Static Runtime's outputs.
+const Measured& reference_for(const Measured& arm, const std::vector<Measured>& arms) {
+  const auto plain = std::ranges::find_if(arms, [&](const Measured& other) {
+    return other.status == "ok" && other.arm.use_static_runtime && !other.arm.use_memplan;
+  });
+  return arm.arm.use_static_runtime && arm.arm.use_memplan && plain != arms.end() ? *plain
+                                                                                  : arms[0];
+}
+
 std::string outputs_of(const Measured& arm, const Measured& base) {
   if (arm.checks[0]["hashes"] == base.checks[0]["hashes"] &&
       arm.checks[1]["hashes"] == base.checks[1]["hashes"]) {
     return "identical";
   }
   if (!repeats_itself(base)) return "not comparable";
-  return arm.arm.use_static_runtime ? "other kernels" : "different";
+  return arm.arm.use_static_runtime != base.arm.use_static_runtime ? "other kernels" : "different";
 }
 
 json figures_of(const Measured& arm) {
@@ -102,7 +111,9 @@ json figures_of(const Measured& arm) {
           {"round_latency_seconds", round_latencies}};
 }
 
-json arm_results(const Measured& arm, const Measured& base, const Measured& memplan) {
+json arm_results(const Measured& arm, const std::vector<Measured>& arms) {
+  const Measured& base = arms[0];
+  const Measured& memplan = arms[1];
   json result = {{"name", arm.arm.name}, {"status", arm.status}};
   if (arm.status != "ok") {
     result["problem"] = arm.problem;
@@ -112,7 +123,7 @@ json arm_results(const Measured& arm, const Measured& base, const Measured& memp
   const std::filesystem::path library = last.loaded["malloc"]["library"].get<std::string>();
   result.update(figures_of(arm));
   result["malloc"] = library.filename().string();
-  result["outputs"] = outputs_of(arm, base);
+  result["outputs"] = outputs_of(arm, reference_for(arm, arms));
   if (&arm != &base) result["against_default"] = ratios(arm, base);
   if (&arm != &memplan && memplan.status == "ok") result["memplan_against"] = ratios(memplan, arm);
   if (arm.arm.use_memplan) result["memplan"] = memplan_results(last);
@@ -177,7 +188,7 @@ json results_of(const Job& job, const std::vector<Measured>& arms, bool shapes_v
   const Measured& base = arms[0];
   const Replies& first = base.processes[0];
   json results = json::array();
-  for (const Measured& arm : arms) results.push_back(arm_results(arm, base, arms[1]));
+  for (const Measured& arm : arms) results.push_back(arm_results(arm, arms));
   return {{"format", "memplan-comparison"},
           {"version", 1},
           {"model", job.model},

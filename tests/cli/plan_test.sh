@@ -51,6 +51,18 @@ expect 1 "id 'b' has no offset" verify partial.csv
 printf 'id,lower,upper,size,offset\na,0,2,3,0\nb,1,3,3,2\n' >overlap.csv
 expect 1 "line 2 (id 'a') and line 3 (id 'b') overlap" verify overlap.csv
 
+# Files past the limits are refused within a cap of 1 GB.
+truncate --size=2G huge.json huge.csv
+head -c 1000000 /dev/zero | tr '\0' '[' >deep.json
+sed -E 's/\["a",[0-9]+/["a",17592186044416/' "$fixtures/trace_v1.json" >wide.json
+(
+  ulimit -v 1000000
+  expect 1 "larger than the limit" plan huge.json -o none.csv
+  expect 1 "larger than the limit" plan huge.csv -o none.csv
+  expect 1 "levels of nesting" plan deep.json -o none.csv
+  expect 1 "limit" plan wide.json -o none.csv
+)
+
 # Ctrl-C during a search that cannot end: alignment puts the bound out of reach, among too many
 # orders to prove it.
 awk 'BEGIN {
