@@ -109,6 +109,55 @@ TEST(Replay, TheTopOfALeaseServesOthersOnceItsPeakHasPassed) {
   detail::close_run(*run, true);
 }
 
+// A large block above eight small ones that follow it, so that the lease's top falls early.
+std::shared_ptr<detail::PlanCache> plan_early_peak(std::uint64_t large) {
+  Program program;
+  for (int id = 0; id < 9; ++id) {
+    program.push_back({Action::allocate, id, id == 0 ? large : 64});
+    program.push_back({Action::free, id});
+  }
+  auto cache = make_cache();
+  warm_up(*cache, program);
+  Plan plan = cache->plans().at(0);
+  std::ranges::fill(plan.offsets, 0);
+  plan.offsets[0] = 64;
+  cache->add_schedule(std::make_shared<detail::Schedule>(std::move(plan)));
+  return cache;
+}
+
+// A block of the pool, from whatever the open leases have given up.
+Block take_spare_tops(std::uint64_t size) {
+  detail::Pool::instance().trim();
+  const auto run = make_cache()->open({}, 1);
+  const Block block(size);
+  detail::close_run(*run, false);
+  return block;
+}
+
+TEST(Replay, ASlotAboveTheTopIsNotUsedAgain) {
+  constexpr std::uint64_t large = 1 << 20;
+  const auto run = plan_early_peak(large)->open({}, 1);
+  const Block peak(large);
+  EXPECT_TRUE(peak.check_and_free());
+  const Block neighbour = take_spare_tops(large);
+  EXPECT_EQ(neighbour.bytes, peak.bytes);
+  const Block second_peak(large);
+  EXPECT_TRUE(neighbour.check_and_free());
+  EXPECT_TRUE(second_peak.check_and_free());
+  detail::close_run(*run, false);
+}
+
+TEST(Replay, TheTopStaysAboveASliceThatIsFreedLate) {
+  constexpr std::uint64_t large = 1 << 20;
+  const auto run = plan_early_peak(large)->open({}, 1);
+  const Block late(large);
+  for (int small = 0; small < 8; ++small) EXPECT_TRUE(Block(64).check_and_free());
+  const Block neighbour = take_spare_tops(large);
+  EXPECT_TRUE(late.check_and_free());
+  EXPECT_TRUE(neighbour.check_and_free());
+  detail::close_run(*run, false);
+}
+
 void with_freed_slice(Options options, void (*use)(const Block& freed, const Block& live)) {
   const auto cache = make_cache(std::move(options));
   warm_up(*cache, {{Action::allocate, 0, 100},
