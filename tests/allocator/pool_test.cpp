@@ -49,5 +49,41 @@ TEST(Pool, KeepsNothingOfWarmUpBeyondTheArena) {
   EXPECT_EQ(stats.pool_bytes, stats.arena_bytes);
 }
 
+TEST(Pool, ASliceFreedElsewhereJustBeforeItsLeaseClosesIsNotKept) {
+  detail::Pool& pool = detail::Pool::instance();
+  detail::Lease lease;
+  ASSERT_EQ(pool.open(lease, 4096, UINT64_MAX), detail::Pool::Result::granted);
+  detail::LiveSlices live;
+  live.insert({{0, 64}});
+  live.insert({{128, 256}});
+  pool.free(lease.base());
+  EXPECT_EQ(pool.usage().used_bytes, 4096);
+  pool.close(lease, live);
+  EXPECT_EQ(pool.usage().used_bytes, 128);
+  pool.free(lease.base() + 128);
+  EXPECT_EQ(pool.usage().used_bytes, 0);
+}
+
+TEST(Pool, TheBudgetCoversAllBlocksTogether) {
+  detail::Pool& pool = detail::Pool::instance();
+  void* const first = pool.allocate(mebibyte, 3 * mebibyte / 2);
+  ASSERT_NE(first, nullptr);
+  EXPECT_EQ(pool.allocate(mebibyte, 3 * mebibyte / 2), nullptr);
+  EXPECT_EQ(pool.allocate(UINT64_MAX, 3 * mebibyte / 2), nullptr);
+  pool.free(first);
+}
+
+TEST(Pool, FreePagesBeyondTheBudgetGoBack) {
+  detail::Pool& pool = detail::Pool::instance();
+  pool.free(pool.allocate(8 * mebibyte, UINT64_MAX));
+  void* const block = pool.allocate(mebibyte, 2 * mebibyte);
+  EXPECT_LE(pool.usage().resident_bytes, 2 * mebibyte);
+  pool.free(block);
+}
+
+TEST(Pool, TheBudgetIsAtMostTheMachinesMemory) {
+  EXPECT_EQ(detail::PoolUser({}).budget(), sysconf(_SC_PHYS_PAGES) * getpagesize());
+}
+
 }  // namespace
 }  // namespace memplan::test
