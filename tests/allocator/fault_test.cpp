@@ -4,6 +4,7 @@
 
 #include <csignal>
 #include <fstream>
+#include <latch>
 
 #include "memplan/error.h"
 #include "memplan/files.h"
@@ -89,7 +90,11 @@ int in_child(const std::function<bool()>& body) {
   const pid_t child = fork();
   if (child == 0) _exit(body() ? 0 : 1);
   int status = 0;
-  waitpid(child, &status, 0);
+  // The parent keeps the time, because a child can hang before fork() returns.
+  for (int waited = 0; waitpid(child, &status, WNOHANG) == 0; ++waited) {
+    if (waited == 60'000) kill(child, SIGKILL);
+    usleep(1000);
+  }
   return status;
 }
 
@@ -164,7 +169,6 @@ TEST(Fault, AChildForkedDuringPlanningFinishesThePlanAndExits) {
     for (int run = 0; run < 2; ++run) serve(*cache, long_to_plan);
     std::this_thread::sleep_for(std::chrono::milliseconds(delay));
     EXPECT_EQ(0, in_child([&]() -> bool {
-                alarm(60);
                 cache->wait_for_plans();
                 std::exit(cache->stats().plans == 1 ? 0 : 1);
               }));
@@ -180,11 +184,45 @@ TEST(Fault, AChildProcessServesAndPlansWhateverItsParentWasDoing) {
   });
   for (int child = 0; child < 30; ++child) {
     ASSERT_EQ(0, in_child([&] {
-                alarm(60);
                 warm_up(*cache, chain(6, 4096), shape_of(1024));
                 return serve(*cache, all_freed) && cache->stats().plans == 2;
               }));
   }
+}
+
+TEST(Fault, ForkWaitsForALockThatAnotherThreadHolds) {
+  detail::ForkSafeMutex mutex;
+  std::latch locked(1);
+  bool whole = false;
+  const std::jthread holder([&] {
+    const std::lock_guard guard(mutex);
+    locked.count_down();
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    whole = true;
+  });
+  locked.wait();
+  EXPECT_EQ(0, in_child([&] { return whole && mutex.try_lock(); }));
+}
+
+[[noreturn]] void exit_during_a_job() {
+  static std::atomic<bool> job_ended{false};
+  static std::latch job_began(1);
+  std::atexit([] { _exit(job_ended ? 0 : 1); });  // Stands for a static object that the job uses.
+  detail::Worker& worker = detail::Worker::instance();
+  worker.start();
+  worker.submit(nullptr, [&] {
+    job_began.count_down();
+    while (!worker.exit_token().stop_requested()) std::this_thread::yield();
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    job_ended = true;
+  });
+  job_began.wait();
+  std::exit(2);
+}
+
+TEST(FaultDeathTest, ExitStopsAJobAndWaitsForIt) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");  // A new process, with no earlier use of memplan.
+  EXPECT_EXIT(exit_during_a_job(), testing::ExitedWithCode(0), "");
 }
 
 }  // namespace
