@@ -1,4 +1,5 @@
 #include <gtest/gtest.h>
+#include <sys/mman.h>
 
 #include <filesystem>
 #include <fstream>
@@ -83,6 +84,29 @@ TEST(Pool, FreePagesBeyondTheBudgetGoBack) {
 
 TEST(Pool, TheBudgetIsAtMostTheMachinesMemory) {
   EXPECT_EQ(detail::PoolUser({}).budget(), sysconf(_SC_PHYS_PAGES) * getpagesize());
+}
+
+// QNNPACK and XNNPACK read a few bytes around a tensor, which malloc's own headers make harmless.
+TEST(Pool, TheBytesAroundItsFirstAndLastBlockCanBeRead) {
+  detail::Pool& pool = detail::Pool::instance();
+  const auto is_mapped = [](const char* byte) {
+    const auto page = reinterpret_cast<std::uintptr_t>(byte) / getpagesize() * getpagesize();
+    unsigned char resident = 0;
+    return mincore(reinterpret_cast<void*>(page), 1, &resident) == 0;
+  };
+  for (int round = 0; round < 2; ++round) {
+    pool.trim();
+    auto* const first = static_cast<char*>(pool.allocate(2 * mebibyte, UINT64_MAX));
+    EXPECT_TRUE(is_mapped(first - 8));
+    EXPECT_TRUE(is_mapped(first + 2 * mebibyte));
+    auto* const second = static_cast<char*>(pool.allocate(2 * mebibyte, UINT64_MAX));
+    EXPECT_TRUE(is_mapped(second + 2 * mebibyte));
+    pool.free(second);
+    pool.trim();
+    EXPECT_TRUE(is_mapped(first + 2 * mebibyte));
+    EXPECT_FALSE(is_mapped(first + 3 * mebibyte));
+    pool.free(first);
+  }
 }
 
 }  // namespace

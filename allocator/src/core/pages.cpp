@@ -19,6 +19,12 @@ int page_shift() {
   return shift;
 }
 
+// Kernels of QNNPACK and XNNPACK read a few bytes around a tensor, so a page that no block uses
+// stays mapped at each end.
+std::uint64_t margin() {
+  return std::uint64_t{1} << page_shift();
+}
+
 std::size_t page_below(std::uint64_t offset) {
   return offset >> page_shift();
 }
@@ -31,11 +37,15 @@ Range huge_pages_around(Range range) {
   return {range.begin - range.begin % huge_page_bytes, round_up(range.end, huge_page_bytes)};
 }
 
+void* map(void* address, std::uint64_t size, int flags = 0) {
+  return mmap(address, size, PROT_READ | PROT_WRITE,
+              MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | flags, -1, 0);
+}
+
 // The address is a hint, never MAP_FIXED, so nothing that is already mapped can be replaced.
 bool map_at(std::uintptr_t address, std::uint64_t size) {
   void* const wanted = reinterpret_cast<void*>(address);
-  void* const got = mmap(wanted, size, PROT_READ | PROT_WRITE,
-                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  void* const got = map(wanted, size);
   if (got == MAP_FAILED) return false;
   if (got != wanted) {
     munmap(got, size);
@@ -57,12 +67,20 @@ bool Pages::map_first(std::uint64_t size) {
   const std::uintptr_t room = std::min<std::uintptr_t>(next_choice / 8, std::uintptr_t{1} << 39);
   for (std::uintptr_t attempt = 1; attempt <= 4; ++attempt) {
     const std::uintptr_t base = round_up(next_choice - attempt * room, huge_page_bytes);
-    if (map_at(base, size)) {
+    if (map_at(base - margin(), size + 2 * margin())) {
       base_.store(base, std::memory_order_relaxed);
       return true;
     }
   }
   return false;
+}
+
+// The first page of the range stays, as the new margin.
+void Pages::unmap(Range end) const {
+  mark_live(at(end.begin + margin()), end.size());
+  munmap(at(end.begin + margin()), end.size());
+  // Mapped afresh, or its page table and its advice would keep a later huge page from forming.
+  map(at(end.begin), margin(), MAP_FIXED);
 }
 
 bool Pages::resize(std::uint64_t size) noexcept {
@@ -73,17 +91,17 @@ bool Pages::resize(std::uint64_t size) noexcept {
     states_.resize(page_below(after));
     // Lowered first: the addresses may belong to someone else as soon as they are unmapped.
     mapped_.store(after, std::memory_order_release);
-    mark_live(at(after), before - after);
-    munmap(at(after), before - after);
+    unmap({after, before});
   } else if (after > before) {
     // The base never moves once chosen: contains() reads it without a lock.
     const std::uintptr_t base = base_.load(std::memory_order_relaxed);
-    if (!(base == 0 ? map_first(after) : map_at(base + before, after - before))) return false;
+    if (!(base == 0 ? map_first(after) : map_at(base + before + margin(), after - before))) {
+      return false;
+    }
     try {
       states_.resize(page_below(after), State::absent);
     } catch (const std::bad_alloc&) {
-      mark_live(at(before), after - before);
-      munmap(at(before), after - before);
+      unmap({before, after});
       return false;
     }
     mapped_.store(after, std::memory_order_release);

@@ -46,6 +46,7 @@ class Pages {
   enum class State : std::uint8_t { absent, stale, fresh };
 
   bool map_first(std::uint64_t size);
+  void unmap(Range end) const;
   void advise(Range range, int advice) const;
   bool is_mostly_resident(std::uint64_t huge_page) const;
   void ask_for_huge_pages(Range range) const;
