@@ -16,6 +16,7 @@ namespace {
 thread_local bool is_test_thread = false;
 std::atomic<long> news_left_here{-1};
 std::atomic<long> news_left_elsewhere{-1};
+std::atomic<bool> slow_elsewhere{false};
 
 }  // namespace
 
@@ -23,6 +24,7 @@ std::atomic<long> news_left_elsewhere{-1};
   auto& left = is_test_thread ? news_left_here : news_left_elsewhere;
   if (left == 0) throw std::bad_alloc();
   if (left > 0) --left;
+  if (slow_elsewhere && !is_test_thread) usleep(20'000);
   return std::malloc(size);
 }
 [[gnu::visibility("default"), gnu::noinline]] void operator delete(void* pointer) noexcept {
@@ -223,6 +225,25 @@ TEST(Fault, ForkWaitsForALockThatAnotherThreadHolds) {
 TEST(FaultDeathTest, ExitStopsAJobAndWaitsForIt) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");  // A new process, with no earlier use of memplan.
   EXPECT_EXIT(exit_during_a_job(), testing::ExitedWithCode(0), "");
+}
+
+[[noreturn]] void fork_during_first_use() {
+  is_test_thread = true;
+  slow_elsewhere = true;
+  std::atomic<bool> made{false};
+  std::thread first_user([&] {
+    make_cache();
+    made = true;
+  });
+  while (!made) {
+    if (in_child([] { return make_cache() != nullptr; }) != 0) _exit(1);
+  }
+  _exit(0);
+}
+
+TEST(FaultDeathTest, AChildForkedWhileTheFirstModelIsMadeCanMakeItsOwn) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(fork_during_first_use(), testing::ExitedWithCode(0), "");
 }
 
 }  // namespace

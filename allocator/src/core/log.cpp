@@ -47,6 +47,9 @@ Output& output() {
   return output;
 }
 
+// Made at load, so that no fork() can catch another thread inside its initialisation.
+[[maybe_unused]] const Output& output_at_load = output();
+
 }  // namespace
 
 Log::Log(std::string_view level) {
@@ -59,7 +62,6 @@ Log::Log(std::string_view level) {
   } else {
     throw Error("log_level is '" + std::string(level) + "', but must be info, warn or off");
   }
-  output();  // Now, so that no fork() can catch another thread inside its initialisation.
 }
 
 void Log::info(std::string_view message) const {

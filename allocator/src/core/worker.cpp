@@ -17,6 +17,9 @@ std::chrono::duration<double> sweep_interval_for(double idle_seconds) {
   return std::chrono::duration<double>(std::clamp(idle_seconds / 2, 0.005, 1e8));
 }
 
+// Made at load: a child that fork() made during the initialisation would wait for it for ever.
+[[maybe_unused]] const Worker& worker_at_load = Worker::instance();
+
 }  // namespace
 
 Worker& Worker::instance() {
@@ -26,7 +29,6 @@ Worker& Worker::instance() {
 
 Worker::Worker() : mutex_([] { instance().reset_in_child(); }) {
   Pool::instance();
-  std::atexit([] { instance().stop_at_exit(); });
 }
 
 // A job must not outlive the static objects that it may use, such as a user's strategy.
@@ -49,6 +51,8 @@ void Worker::start() noexcept {
   if (started_.load(std::memory_order_relaxed)) return;
   const std::lock_guard guard(mutex_);
   if (started_.load(std::memory_order_relaxed)) return;
+  // Not at load: it must run before the destructors of the statics that the host has by now.
+  if (!stops_at_exit_) stops_at_exit_ = std::atexit([] { instance().stop_at_exit(); }) == 0;
   // The thread inherits this mask, so the host's signals never land on it.
   sigset_t all;
   sigset_t before;

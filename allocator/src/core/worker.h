@@ -60,6 +60,7 @@ class Worker {
   std::condition_variable changed_;
   std::list<Entry> jobs_;  // A job stays at the front while it runs.
   bool job_is_running_ = false;
+  bool stops_at_exit_ = false;
   std::multiset<double> idle_seconds_;
   std::chrono::duration<double> sweep_interval_{5};
   std::stop_source exiting_;
