@@ -86,7 +86,7 @@ def test_differing_outputs_fail_unless_the_model_differs_from_itself(tmp_path):
     request = ("--input", 9999, *QUICK, "--against", "static-runtime,memplan+static-runtime")
     arms, _ = compare(tmp_path, path, *request, status=1, MEMPLAN_FILL_FREED="1")
     assert arms["memplan"]["outputs"] == "different"
-    assert arms["memplan+static-runtime"]["outputs"] != "other kernels"
+    assert arms["memplan+static-runtime"]["outputs"] == "different"
     torch.jit.script(Noisy()).save(path)
     _, results = compare(tmp_path, path, "--input", 9999, *QUICK, "--workers", 2)
     assert "differs from itself" in results["notes"][0]

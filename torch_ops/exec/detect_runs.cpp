@@ -80,17 +80,25 @@ Models& models() {
   return models;
 }
 
+// Trivial, so that a call from a late destructor can still read it.
+constinit thread_local bool thread_is_exiting = false;
+
 // Shared and weak, because a call that waits for a forked task may end on another thread.
-thread_local std::weak_ptr<Run> open_on_this_thread;
+thread_local struct OpenRun {
+  ~OpenRun() { thread_is_exiting = true; }
+
+  std::weak_ptr<Run> run;
+} open_on_this_thread;
 
 struct Call : at::ObserverContext {
   std::shared_ptr<Run> run;
 };
 
 std::unique_ptr<at::ObserverContext> on_call(const at::RecordFunction& function) {
+  if (thread_is_exiting) return nullptr;
   const std::string name = function.name();
   // Loading calls __setstate__, and "<forked function>" belongs to its caller's model.
-  if (!open_on_this_thread.expired() || name.starts_with("__") || name.starts_with('<')) {
+  if (!open_on_this_thread.run.expired() || name.starts_with("__") || name.starts_with('<')) {
     return nullptr;
   }
   Inputs inputs(function.inputs().data(), function.inputs().size());
@@ -103,7 +111,7 @@ std::unique_ptr<at::ObserverContext> on_call(const at::RecordFunction& function)
   if (!model) return nullptr;
   auto call = std::make_unique<Call>();
   call->run = std::make_shared<Run>(model->memory.run(inputs));
-  open_on_this_thread = call->run;
+  open_on_this_thread.run = call->run;
   return call;
 }
 
