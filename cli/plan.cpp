@@ -115,7 +115,13 @@ void add_plan_command(CLI::App& app) {
       ->add_option("--capacity", arguments->options.capacity,
                    "Search until a plan fits; exit 2 if none can, and 3 if time runs out")
       ->type_name("BYTES")
-      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""));
+      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
+      // It runs first: older versions of CLI11 read a negative size as a huge one.
+      ->transform(CLI::Validator(
+          [](const std::string& text) {
+            return text.find('-') != std::string::npos ? "it must not be negative" : "";
+          },
+          ""));
   command->add_option("--time-limit", arguments->seconds, "Search for at most this long")
       ->type_name("SECONDS");
   command->add_flag("--all", arguments->options.run_all,
