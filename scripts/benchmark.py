@@ -198,24 +198,30 @@ def crowd(bench: Bench) -> None:
 
 
 def call_costs(bench: Bench, trace: Path, malloc: str) -> dict[str, list[float]]:
-    """Nanoseconds for an allocation and its free, by benchmark. Empty if the malloc is missing."""
+    """Each benchmark's repetitions, or nothing if the malloc is missing.
+
+    A value is the nanoseconds for an allocation and its free, or for outside_a_run a ratio.
+    """
     preloaded = os.environ | {"LD_PRELOAD": malloc}
     version = [str(bench.programs / "memplan"), "--version"]
     if subprocess.run(version, env=preloaded, capture_output=True).stderr:
         return {}
-    flags = ("format=json", "min_time=0.02s", f"repetitions={bench.rounds}")
+    flags = ("format=json", "min_time=0.04s", f"repetitions={bench.rounds}")
     command = [str(bench.programs / "replay_benchmark"), str(trace)]
     command += [f"--benchmark_{flag}" for flag in (*flags, "enable_random_interleaving")]
     costs: dict[str, list[float]] = {}
     for run in json.loads(subprocess.check_output(command, env=preloaded))["benchmarks"]:
         if run["run_type"] == "iteration":
-            costs.setdefault(run["name"], []).append(run["cpu_time"] / run["allocations"])
+            costs.setdefault(run["name"], []).append(
+                run["cpu_time"] / run["allocations"]
+                if "allocations" in run
+                else run["forwarded_seconds"] / run["direct_seconds"]
+            )
     return costs
 
 
-def over_median(costs: list[float], base: list[float]) -> str:
-    """The median and the quartiles of `costs`, over the median of `base`."""
-    low, middle, high = (cost / median(base) for cost in quantiles(costs))
+def with_quartiles(ratios: list[float]) -> str:
+    low, middle, high = quantiles(ratios)
     return interval({"ratio": middle, "low": low, "high": high})
 
 
@@ -237,8 +243,8 @@ def calls(bench: Bench) -> None:
                 for name in ("libtorch", "outside_a_run", "replay")
             )
             times = f"{median(plain):.0f}", f"{median(replay):.0f}"
-            ratios = over_median(replay, plain), over_median(outside, plain)
-            row(malloc.split(".")[0], threads, *times, *ratios)
+            ratios = [cost / median(plain) for cost in replay], outside
+            row(malloc.split(".")[0], threads, *times, *map(with_quartiles, ratios))
 
 
 def soak(bench: Bench) -> None:

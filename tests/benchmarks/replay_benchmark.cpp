@@ -6,7 +6,10 @@
 #include <memplan/files.h>
 #include <memplan/model_memory.h>
 
+#include <array>
+#include <ctime>
 #include <iostream>
+#include <random>
 
 namespace {
 
@@ -23,17 +26,50 @@ void replay(const memplan::Trace& trace, c10::Allocator& allocator,
   }
 }
 
-void add(const char* name, const memplan::Trace& trace, c10::Allocator* allocator,
-         memplan::ModelMemory* memory) {
-  auto* const entry = benchmark::RegisterBenchmark(name, [=, &trace](benchmark::State& state) {
-    std::vector<c10::DataPtr> live(trace.allocations.size());
-    for ([[maybe_unused]] const auto iteration : state) {
-      const auto run = memory != nullptr ? memory->run() : memplan::Run();
-      replay(trace, *allocator, live);
+// Each repetition has new threads, and a malloc sets a thread up during its first calls.
+constexpr int untimed_requests = 3;
+
+void measure_cost(benchmark::State& state, const memplan::Trace& trace,
+                  memplan::ModelMemory* memory) {
+  auto& allocator = memory != nullptr ? *c10::GetCPUAllocator() : *c10::GetDefaultCPUAllocator();
+  std::vector<c10::DataPtr> live(trace.allocations.size());
+  const auto request = [&] {
+    const auto run = memory != nullptr ? memory->run() : memplan::Run();
+    replay(trace, allocator, live);
+  };
+  for (int count = 0; count < untimed_requests; ++count) request();
+  for ([[maybe_unused]] const auto iteration : state) request();
+  state.counters["allocations"] = {static_cast<double>(live.size()),
+                                   benchmark::Counter::kAvgThreads};
+}
+
+double thread_seconds() {
+  timespec now{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+  return static_cast<double>(now.tv_sec) + 1e-9 * static_cast<double>(now.tv_nsec);
+}
+
+// The difference is far below the drift between two benchmarks, so the two take turns in one.
+void measure_forwarding(benchmark::State& state, const memplan::Trace& trace) {
+  const std::array allocators = {c10::GetDefaultCPUAllocator(), c10::GetCPUAllocator()};
+  std::vector<c10::DataPtr> live(trace.allocations.size());
+  for (int count = 0; count < untimed_requests; ++count) replay(trace, *allocators[0], live);
+  std::array<double, 2> seconds{};
+  std::minstd_rand random(state.thread_index() + 1);
+  for ([[maybe_unused]] const auto iteration : state) {
+    const std::size_t first = random() % 2;
+    for (const std::size_t arm : {first, 1 - first}) {
+      const double start = thread_seconds();
+      replay(trace, *allocators[arm], live);
+      seconds[arm] += thread_seconds() - start;
     }
-    state.counters["allocations"] = {static_cast<double>(live.size()),
-                                     benchmark::Counter::kAvgThreads};
-  });
+  }
+  state.counters["direct_seconds"] = seconds[0];
+  state.counters["forwarded_seconds"] = seconds[1];
+}
+
+void add(const char* name, const std::function<void(benchmark::State&)>& measure) {
+  auto* const entry = benchmark::RegisterBenchmark(name, measure);
   for (const int threads : {1, 2, 32, 64}) entry->Threads(threads);
 }
 
@@ -53,8 +89,8 @@ int main(int argc, char** argv) {
     replay(trace, *c10::GetCPUAllocator(), live);
   }
   memory.wait_for_plans();
-  add("libtorch", trace, c10::GetDefaultCPUAllocator(), nullptr);
-  add("outside_a_run", trace, c10::GetCPUAllocator(), nullptr);
-  add("replay", trace, c10::GetCPUAllocator(), &memory);
+  add("libtorch", [&](benchmark::State& state) { measure_cost(state, trace, nullptr); });
+  add("replay", [&](benchmark::State& state) { measure_cost(state, trace, &memory); });
+  add("outside_a_run", [&](benchmark::State& state) { measure_forwarding(state, trace); });
   benchmark::RunSpecifiedBenchmarks();
 }

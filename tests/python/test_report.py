@@ -49,7 +49,14 @@ def test_a_comparison_page(model, tmp_path):
     cli("compare", model, "--input", "2,3,32,32", *QUICK, "--html", tmp_path / "page.html")
     assert not re.search("https?://", (tmp_path / "page.html").read_text())
     seen = open_in_browser(tmp_path / "page.html")
-    for expected in ("Latency", "Deviations", "Strategies", "by operator", "aten::conv2d", "by module"):
+    for expected in (
+        "Latency",
+        "Deviations",
+        "Strategies",
+        "by operator",
+        "aten::conv2d",
+        "by module",
+    ):
         assert expected in seen["text"]
     assert seen["zoomed"]
     assert seen["colours"] > 3
