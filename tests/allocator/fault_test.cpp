@@ -145,6 +145,7 @@ TEST(Fault, AFullDiskOrAKillDuringSaveLeavesTheEarlierFile) {
 TEST(Fault, AThreadExitsInTheMiddleOfARun) {
   const auto cache = make_cache();
   warm_up(*cache, all_freed);
+  const std::uint64_t used_before = cache->stats().pool_used_bytes;
   std::vector<Block> kept;
   std::shared_ptr<detail::RunState> run;
   std::thread([&] {
@@ -152,7 +153,7 @@ TEST(Fault, AThreadExitsInTheMiddleOfARun) {
     kept.emplace_back(1 << 16);
   }).join();
   detail::close_run(*run, true);
-  EXPECT_EQ(cache->stats().pool_used_bytes, 1 << 16);
+  EXPECT_EQ(cache->stats().pool_used_bytes - used_before, 1 << 16);
   EXPECT_TRUE(serve(*cache, all_freed));
   EXPECT_TRUE(free_all(kept));
 }
