@@ -1,0 +1,34 @@
+"""Measure memplan beside its peers, and print the tables of docs/benchmarks.md.
+
+Run it through scripts/benchmark, on a machine that is doing nothing else.
+"""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+
+from benchmarks.bench import Bench
+from benchmarks.calls import calls
+from benchmarks.fixed_shapes import coverage, zoo
+from benchmarks.native import ops, soak
+from benchmarks.traffic import crowd, shapes
+
+PARTS: dict[str, Callable[[Bench], None]] = {
+    part.__name__: part for part in (zoo, calls, crowd, shapes, coverage, ops, soak)
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("build", type=Path)
+    parser.add_argument("parts", nargs="*", choices=PARTS, help="default: all")
+    parser.add_argument("--zoo", type=Path, required=True, help="what export_zoo.py wrote")
+    parser.add_argument("--rounds", type=int, default=20)
+    arguments = parser.parse_intermixed_args()
+    bench = Bench(arguments.build, arguments.zoo, arguments.rounds)
+    for name in arguments.parts or PARTS:
+        PARTS[name](bench)
+
+
+if __name__ == "__main__":
+    main()

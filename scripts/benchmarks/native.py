@@ -1,0 +1,18 @@
+"""Parts that are C++ programs, which print their own results."""
+
+import os
+import subprocess
+
+from benchmarks.bench import Bench
+
+
+def soak(bench: Bench) -> None:
+    print(flush=True)
+    subprocess.run([bench.programs / "soak"], env=os.environ | {"OMP_NUM_THREADS": "1"}, check=True)
+
+
+def ops(bench: Bench) -> None:
+    print(flush=True)
+    model, _, inputs = bench.sample("dlrm")
+    command = [str(bench.programs / "ops_benchmark"), str(model), str(inputs)]
+    subprocess.run(command, env=os.environ | {"OMP_NUM_THREADS": "1"}, check=True)

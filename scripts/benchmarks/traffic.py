@@ -1,0 +1,71 @@
+"""Several workers on one model: with varying shapes, and with far more workers than cores."""
+
+from benchmarks.bench import Bench, peers_of
+from benchmarks.tables import header, interval, megabytes, row
+
+MALLOCS = "jemalloc,tcmalloc,mimalloc"
+CROWD_MODELS = (
+    "resnet18",
+    "mobilenet_v2",
+    "mobilenet_v3_small",
+    "efficientnet_b0",
+    "squeezenet1_1",
+)
+
+
+def shapes(bench: Bench) -> None:
+    header(
+        "model", "workers", "peak RSS, MB", "of which pool", "least of peers", "tcmalloc",
+        "fastest peer", "throughput / that peer", "planned", "borrowed", "outputs",
+    )  # fmt: skip
+    image = "1..3,3,96..416,96..416"
+    for model, spec in (
+        ("mobilenet_v2", image),
+        ("resnet18", image),
+        ("bert", "int64:1..4,8..256"),
+    ):
+        for workers in (2, 8):
+            traffic = ("--input", spec, "--workers", workers, "--against", MALLOCS)
+            arms = bench.compare(
+                bench.zoo / f"{model}.pt", *traffic, rounds=max(2, bench.rounds // workers)
+            )
+            own = arms["memplan"]
+            least = min(peers_of(arms), key=lambda arm: arm["peak_rss_bytes"])
+            fastest = min(
+                peers_of(arms), key=lambda arm: arm["memplan_against"]["throughput"]["ratio"]
+            )
+            row(
+                model,
+                workers,
+                megabytes(own["peak_rss_bytes"]),
+                megabytes(own["memplan"]["stats"]["pool_peak_bytes"]),
+                f"{megabytes(least['peak_rss_bytes'])} {least['name']}",
+                megabytes(arms["tcmalloc"]["peak_rss_bytes"]),
+                fastest["name"],
+                interval(fastest["memplan_against"]["throughput"]),
+                f"{own['memplan']['planned_share']:.1%}",
+                f"{own['memplan']['borrowed_share']:.1%}",
+                own["outputs"],
+            )
+
+
+def crowd(bench: Bench) -> None:
+    header(
+        "model", "workers", "throughput / jemalloc", "/ tcmalloc", "p99 ms", "jemalloc", "tcmalloc"
+    )
+    for model in CROWD_MODELS:
+        for workers in (32, 64):
+            traffic = ("--input", "1,3,128,128", "--workers", workers, "--warm-up", 2 * workers)
+            arms = bench.compare(
+                bench.zoo / f"{model}.pt",
+                *traffic,
+                "--against=jemalloc,tcmalloc",
+                rounds=max(2, 12 * bench.rounds // workers),
+            )
+            peers = [arms["jemalloc"], arms["tcmalloc"]]
+            row(
+                model,
+                workers,
+                *(interval(arm["memplan_against"]["throughput"]) for arm in peers),
+                *(f"{arm['p99_seconds'] * 1000:.0f}" for arm in [arms["memplan"], *peers]),
+            )
