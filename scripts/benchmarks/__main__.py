@@ -9,12 +9,13 @@ from pathlib import Path
 
 from benchmarks.bench import Bench
 from benchmarks.calls import calls
+from benchmarks.costs.table import costs
 from benchmarks.fixed_shapes import coverage, zoo
 from benchmarks.native import ops, soak
 from benchmarks.traffic import crowd, shapes
 
 PARTS: dict[str, Callable[[Bench], None]] = {
-    part.__name__: part for part in (zoo, calls, crowd, shapes, coverage, ops, soak)
+    part.__name__: part for part in (zoo, calls, crowd, shapes, coverage, costs, ops, soak)
 }
 
 
@@ -24,8 +25,11 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", choices=PARTS, help="default: all")
     parser.add_argument("--zoo", type=Path, required=True, help="what export_zoo.py wrote")
     parser.add_argument("--rounds", type=int, default=20)
+    parser.add_argument(
+        "--only", action="append", default=[], metavar="NAME", help="a program of costs; repeatable"
+    )
     arguments = parser.parse_intermixed_args()
-    bench = Bench(arguments.build, arguments.zoo, arguments.rounds)
+    bench = Bench(arguments.build, arguments.zoo, arguments.rounds, arguments.only)
     for name in arguments.parts or PARTS:
         PARTS[name](bench)
 

@@ -9,8 +9,9 @@ Arms = dict[str, Any]
 
 
 class Bench:
-    def __init__(self, build: Path, zoo: Path, rounds: int) -> None:
+    def __init__(self, build: Path, zoo: Path, rounds: int, only: list[str]) -> None:
         self.programs, self.zoo, self.rounds = build / "bin", zoo, rounds
+        self.python_path, self.only = build / "python", only
         self.results = build / "benchmark.json"
         self.models = sorted(path.name.split(".")[0] for path in zoo.glob("*.inputs.pt"))
 

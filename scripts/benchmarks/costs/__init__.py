@@ -1,0 +1,1 @@
+"""What memplan costs in memory on awkward but ordinary programs, beside two mallocs."""
