@@ -1,47 +1,50 @@
 find_package(spdlog REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
-# The bookkeeping knows no LibTorch, so it runs under ThreadSanitizer and the fuzzers on its own.
-add_library(memplan_core STATIC
-  src/core/block_map.cpp
-  src/core/fork_safe_mutex.cpp
-  src/core/log.cpp
-  src/core/matcher.cpp
-  src/core/merge_traces.cpp
-  src/core/pages.cpp
-  src/core/plan_cache.cpp
-  src/core/plan_cache_planning.cpp
-  src/core/pool.cpp
-  src/core/pool_user.cpp
-  src/core/recorder.cpp
-  src/core/replay.cpp
-  src/core/resolve_options.cpp
-  src/core/run_state.cpp
-  src/core/schedule.cpp
-  src/core/shape_class.cpp
-  src/core/thread_runs.cpp
-  src/core/totals.cpp
-  src/core/worker.cpp)
-memplan_configure(memplan_core)
-target_include_directories(memplan_core PUBLIC src include)
+# A layer is one folder of src. It sees its own headers and those of the layer below, through a
+# folder that holds nothing else, so an include from above fails to compile.
+function(memplan_add_layer name below)
+  list(TRANSFORM ARGN PREPEND src/${name}/ OUTPUT_VARIABLE sources)
+  add_library(memplan_layer_${name} STATIC ${sources})
+  memplan_configure(memplan_layer_${name})
+  set(root ${CMAKE_CURRENT_BINARY_DIR}/layers/${name})
+  file(MAKE_DIRECTORY ${root})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/src/${name} ${root}/${name} SYMBOLIC)
+  target_include_directories(memplan_layer_${name} PUBLIC ${root} include)
+  target_link_libraries(memplan_layer_${name} PUBLIC ${below})
+endfunction()
+
+# These know no LibTorch, so they run under ThreadSanitizer and the fuzzers on their own.
+memplan_add_layer(base memplan::planner
+  background_thread.cpp fork_safe_mutex.cpp linux_system.cpp log.cpp options.cpp)
+memplan_add_layer(pool memplan_layer_base
+  block_map.cpp huge_pages.cpp pages.cpp pool.cpp pool_returns.cpp sparse_use.cpp upkeep.cpp)
+memplan_add_layer(replay memplan_layer_pool
+  matcher.cpp replay.cpp schedule.cpp)
+memplan_add_layer(plans memplan_layer_replay
+  escapes.cpp merge_traces.cpp plan_builder.cpp plan_table.cpp shape_class.cpp sizing.cpp)
+memplan_add_layer(run memplan_layer_plans
+  model_state.cpp plan_files.cpp recorder.cpp run_state.cpp runtime.cpp thread_runs.cpp totals.cpp)
+
 # Header-only and hidden, so spdlog can never clash with the host program's own.
-target_compile_definitions(memplan_core PRIVATE FMT_HEADER_ONLY)
-target_link_libraries(memplan_core
-  PUBLIC memplan::planner Threads::Threads memplan_boost
-  PRIVATE spdlog::spdlog_header_only nlohmann_json::nlohmann_json)
+target_compile_definitions(memplan_layer_base PRIVATE FMT_HEADER_ONLY)
+target_link_libraries(memplan_layer_base
+  PUBLIC Threads::Threads memplan_boost
+  PRIVATE spdlog::spdlog_header_only)
+target_link_libraries(memplan_layer_run PRIVATE nlohmann_json::nlohmann_json)
 
 if(NOT MEMPLAN_WITH_TORCH)
   return()
 endif()
 
 memplan_add_library(allocator
-  src/model_memory.cpp
-  src/operator_names.cpp
-  src/planning_allocator.cpp
-  src/request.cpp
-  src/router.cpp
-  src/run.cpp
-  src/tracing_allocator.cpp)
-target_link_libraries(memplan_allocator PUBLIC memplan::planner torch PRIVATE memplan_core)
+  src/torch/installed_allocator.cpp
+  src/torch/model_memory.cpp
+  src/torch/operator_names.cpp
+  src/torch/planning_allocator.cpp
+  src/torch/request.cpp
+  src/torch/run.cpp
+  src/torch/tracing_allocator.cpp)
+target_link_libraries(memplan_allocator PUBLIC memplan::planner torch PRIVATE memplan_layer_run)
 # Tensors keep pointers to the deleter, so the library is never unloaded.
 target_link_options(memplan_allocator PRIVATE LINKER:-z,nodelete)

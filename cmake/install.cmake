@@ -11,7 +11,8 @@ if(SKBUILD)
   # Importing torch has already loaded LibTorch.
   set_target_properties(${libraries} PROPERTIES INSTALL_RPATH "$ORIGIN")
   install(TARGETS ${libraries} LIBRARY DESTINATION memplan/lib NAMELINK_SKIP)
-  install(FILES ${PROJECT_BINARY_DIR}/python/memplan/_build.py DESTINATION memplan)
+  install(FILES ${PROJECT_BINARY_DIR}/python/memplan/_build.py
+    ${PROJECT_BINARY_DIR}/python/memplan/_declared.py DESTINATION memplan)
   return()
 endif()
 

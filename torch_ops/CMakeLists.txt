@@ -3,7 +3,7 @@ find_package(nlohmann_json REQUIRED)
 memplan_add_library(torch_ops
   src/embed.cpp
   src/instrument.cpp
-  src/python_support.cpp
+  src/registration.cpp
   src/script_classes.cpp)
 target_link_libraries(memplan_torch_ops PUBLIC memplan::allocator)
 # LibTorch's registries keep pointers into the library.
@@ -36,16 +36,4 @@ if(MEMPLAN_BUILD_CLI)
   target_link_libraries(memplan_preload PRIVATE ${CMAKE_DL_LIBS})
 endif()
 
-# The Python package, importable from the build tree with PYTHONPATH=BUILD/python.
-set(package ${PROJECT_BINARY_DIR}/python/memplan)
-file(GLOB python_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/python/memplan
-  python/memplan/*.py python/memplan/*.pyi python/memplan/py.typed)
-foreach(file IN LISTS python_files)
-  configure_file(python/memplan/${file} ${package}/${file} COPYONLY)
-endforeach()
-file(GENERATE OUTPUT ${package}/_build.py CONTENT
-"VERSION = \"${PROJECT_VERSION}\"
-TORCH_VERSION = \"${Torch_VERSION}\"
-LIBRARY = \"$<TARGET_SONAME_FILE_NAME:memplan_torch_ops>\"
-")
-file(CREATE_LINK ${CMAKE_LIBRARY_OUTPUT_DIRECTORY} ${package}/lib SYMBOLIC)
+include(python/package.cmake)

@@ -19,7 +19,7 @@ Trace parse_trace(std::string_view text) {
 }
 
 auto load(const std::filesystem::path& path, auto parse_text) {
-  const std::string text = read_whole_file(path, max_file_bytes);
+  const std::string text = read_whole_file(path, max_json_bytes);
   return naming_file(path, [&] { return parse_text(text); });
 }
 

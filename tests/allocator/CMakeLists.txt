@@ -1,8 +1,9 @@
 memplan_add_test(core_test
-  SOURCES plan_cache_test.cpp pool_test.cpp replay_test.cpp ../stress/stress_test.cpp
-  LIBRARIES memplan_core)
+  SOURCES model_state_test.cpp options_test.cpp pool_test.cpp replay_test.cpp run_test.cpp
+    ../stress/pool_property_test.cpp ../stress/stress_test.cpp
+  LIBRARIES memplan_layer_run)
 
 # These replace the heap, limit the address space or fork with threads, which sanitizers forbid.
 if(NOT MEMPLAN_SANITIZE)
-  memplan_add_test(fault_test SOURCES fault_test.cpp LIBRARIES memplan_core)
+  memplan_add_test(fault_test SOURCES fault_test.cpp LIBRARIES memplan_layer_run)
 endif()

@@ -39,8 +39,8 @@ namespace memplan::test {
 namespace {
 
 // Uses no `new` of its own. The last block outlives the run.
-bool serve_without_new(detail::PlanCache& cache) {
-  const auto run = cache.open({}, 1);
+bool serve_without_new(detail::ModelState& model) {
+  const auto run = model.open({.threads = 1});
   const Block first(1 << 16);
   const Block second(100);
   const Block third(1 << 16);
@@ -59,31 +59,31 @@ const Program all_freed = {{Action::allocate, 0, 1 << 16},
 TEST(Fault, TheHeapRunsOutAtEachPointOfTracingAndReplay) {
   is_test_thread = true;
   for (long allowed = 0; allowed < 120; ++allowed) {
-    const auto cache = make_cache({.log_level = "off"});
-    if (allowed % 2 == 1) warm_up(*cache, all_freed);
+    const auto model = make_model({.log_level = "off"});
+    if (allowed % 2 == 1) warm_up(*model, all_freed);
     news_left_here = allowed / 2;
     bool intact = true;
-    for (int run = 0; run < 2; ++run) intact &= serve_without_new(*cache);
+    for (int run = 0; run < 2; ++run) intact &= serve_without_new(*model);
     news_left_here = -1;
     ASSERT_TRUE(intact) << allowed;
-    ASSERT_TRUE(detail::Pool::instance().check_invariants());
-    warm_up(*cache, all_freed);
-    ASSERT_EQ(cache->stats().plans, 1) << allowed;
+    ASSERT_TRUE(Host::pool().check_invariants());
+    warm_up(*model, all_freed);
+    ASSERT_EQ(model->stats().plans, 1) << allowed;
   }
 }
 
 TEST(Fault, TheHeapRunsOutWhilePlanning) {
   is_test_thread = true;
   for (long allowed = 0; allowed < 60; ++allowed) {
-    const auto cache = make_cache({.log_level = "off"});
+    const auto model = make_model({.log_level = "off"});
     news_left_elsewhere = allowed;
-    warm_up(*cache, all_freed);
+    warm_up(*model, all_freed);
     news_left_elsewhere = -1;
     if (allowed == 0) {
-      EXPECT_EQ(cache->stats().plans, 0);
+      EXPECT_EQ(model->stats().plans, 0);
     }
-    warm_up(*cache, all_freed);
-    ASSERT_EQ(cache->stats().plans, 1) << allowed;
+    warm_up(*model, all_freed);
+    ASSERT_EQ(model->stats().plans, 1) << allowed;
   }
 }
 
@@ -101,26 +101,26 @@ int in_child(const std::function<bool()>& body) {
 }
 
 TEST(Fault, ARefusedMappingLeavesRequestsServed) {
-  const auto cache = make_cache({.log_level = "off"});
-  warm_up(*cache, {{Action::allocate, 0, 64 << 20}, {Action::free, 0}});
-  detail::Pool::instance().trim();
+  const auto model = make_model({.log_level = "off"});
+  warm_up(*model, {{Action::allocate, 0, 64 << 20}, {Action::free, 0}});
+  Host::pool().trim();
   EXPECT_EQ(0, in_child([&] {
               rlim_t pages = 0;
               std::ifstream("/proc/self/statm") >> pages;
               const rlimit tight{pages * getpagesize() + (32 << 20), RLIM_INFINITY};
               setrlimit(RLIMIT_AS, &tight);
-              return serve(*cache, chain(4, 1 << 16)) &&
-                     cache->stats().deviations_by_reason["arena_refused"] == 1;
+              return serve(*model, chain(4, 1 << 16)) &&
+                     model->stats().deviations_by_reason["arena_refused"] == 1;
             }));
 }
 
 TEST(Fault, AFullDiskOrAKillDuringSaveLeavesTheEarlierFile) {
-  const auto cache = make_cache();
-  warm_up(*cache, chain(200, 64));
+  const auto model = make_model();
+  warm_up(*model, chain(200, 64));
   const auto folder =
       std::filesystem::path(testing::TempDir()) / ("save" + std::to_string(getpid()));
   std::filesystem::create_directory(folder);
-  save_plans(cache->plans(), folder / "plans.json");
+  save_plans(model->plans(), folder / "plans.json");
   const auto save_with_little_room = [&](sighandler_t on_full) {
     return in_child([&] {
       const rlimit little{500, 500};
@@ -129,7 +129,7 @@ TEST(Fault, AFullDiskOrAKillDuringSaveLeavesTheEarlierFile) {
       setrlimit(RLIMIT_CORE, &no_core);
       std::signal(SIGXFSZ, on_full);
       try {
-        save_plans(cache->plans(), folder / "plans.json");
+        save_plans(model->plans(), folder / "plans.json");
       } catch (const Error&) {
         return true;
       }
@@ -138,23 +138,23 @@ TEST(Fault, AFullDiskOrAKillDuringSaveLeavesTheEarlierFile) {
   };
   EXPECT_EQ(save_with_little_room(SIG_IGN), 0);
   EXPECT_TRUE(WIFSIGNALED(save_with_little_room(SIG_DFL)));
-  EXPECT_EQ(load_plans(folder / "plans.json"), cache->plans());
+  EXPECT_EQ(load_plans(folder / "plans.json"), model->plans());
   std::filesystem::remove_all(folder);
 }
 
 TEST(Fault, AThreadExitsInTheMiddleOfARun) {
-  const auto cache = make_cache();
-  warm_up(*cache, all_freed);
-  const std::uint64_t used_before = cache->stats().pool_used_bytes;
+  const auto model = make_model();
+  warm_up(*model, all_freed);
+  const std::uint64_t used_before = model->stats().pool_used_bytes;
   std::vector<Block> kept;
   std::shared_ptr<detail::RunState> run;
   std::thread([&] {
-    run = cache->open({}, 1);
+    run = model->open({.threads = 1});
     kept.emplace_back(1 << 16);
   }).join();
   detail::close_run(*run, true);
-  EXPECT_EQ(cache->stats().pool_used_bytes - used_before, 1 << 16);
-  EXPECT_TRUE(serve(*cache, all_freed));
+  EXPECT_EQ(model->stats().pool_used_bytes - used_before, 1 << 16);
+  EXPECT_TRUE(serve(*model, all_freed));
   EXPECT_TRUE(free_all(kept));
 }
 
@@ -168,27 +168,27 @@ TEST(Fault, AChildForkedDuringPlanningFinishesThePlanAndExits) {
     }
   }
   for (const int delay : {0, 1, 2, 4, 8}) {
-    const auto cache = make_cache();
-    for (int run = 0; run < 2; ++run) serve(*cache, long_to_plan);
+    const auto model = make_model();
+    for (int run = 0; run < 2; ++run) serve(*model, long_to_plan);
     std::this_thread::sleep_for(std::chrono::milliseconds(delay));
     EXPECT_EQ(0, in_child([&]() -> bool {
-                cache->wait_for_plans();
-                std::exit(cache->stats().plans == 1 ? 0 : 1);
+                model->builder().wait();
+                std::exit(model->stats().plans == 1 ? 0 : 1);
               }));
-    cache->wait_for_plans();
+    model->builder().wait();
   }
 }
 
 TEST(Fault, AChildProcessServesAndPlansWhateverItsParentWasDoing) {
-  const auto cache = make_cache();
-  warm_up(*cache, all_freed);
+  const auto model = make_model();
+  warm_up(*model, all_freed);
   const std::jthread busy([&](const std::stop_token& stop) {
-    while (!stop.stop_requested()) serve(*cache, all_freed);
+    while (!stop.stop_requested()) serve(*model, all_freed);
   });
   for (int child = 0; child < 30; ++child) {
     ASSERT_EQ(0, in_child([&] {
-                warm_up(*cache, chain(6, 4096), shape_of(1024));
-                return serve(*cache, all_freed) && cache->stats().plans == 2;
+                warm_up(*model, chain(6, 4096), shape_of(1024));
+                return serve(*model, all_freed) && model->stats().plans == 2;
               }));
   }
 }
@@ -211,11 +211,11 @@ TEST(Fault, ForkWaitsForALockThatAnotherThreadHolds) {
   static std::atomic<bool> job_ended{false};
   static std::latch job_began(1);
   std::atexit([] { _exit(job_ended ? 0 : 1); });  // Stands for a static object that the job uses.
-  detail::Worker& worker = detail::Worker::instance();
-  worker.start();
-  worker.submit(nullptr, [&] {
+  detail::BackgroundThread& background = Host::runtime->background;
+  background.start();
+  background.submit(nullptr, [&] {
     job_began.count_down();
-    while (!worker.exit_token().stop_requested()) std::this_thread::yield();
+    while (!background.stop_token().stop_requested()) std::this_thread::yield();
     std::this_thread::sleep_for(std::chrono::milliseconds(50));
     job_ended = true;
   });
@@ -233,11 +233,11 @@ TEST(FaultDeathTest, ExitStopsAJobAndWaitsForIt) {
   slow_elsewhere = true;
   std::atomic<bool> made{false};
   std::thread first_user([&] {
-    make_cache();
+    make_model();
     made = true;
   });
   while (!made) {
-    if (in_child([] { return make_cache() != nullptr; }) != 0) _exit(1);
+    if (in_child([] { return make_model() != nullptr; }) != 0) _exit(1);
   }
   _exit(0);
 }

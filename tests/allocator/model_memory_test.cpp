@@ -204,12 +204,16 @@ TEST_F(Serving, TensorsSavedForGradientsStayIntact) {
   EXPECT_TRUE(gradient(true).equal(gradient(false)));
 }
 
-TEST_F(Serving, TheMemoryProfilerSeesEverySlice) {
+TEST_F(Serving, TheMemoryProfilerSeesEverySliceAndEachFailureOnce) {
   using ProfilerTotal = MEMPLAN_PROFILER_TOTAL;
   struct Profiler : c10::MemoryReportingInfoBase {
     void reportMemoryUsage(void* /*pointer*/, std::int64_t size, ProfilerTotal /*allocated*/,
                            ProfilerTotal /*reserved*/, c10::Device /*device*/) override {
       sizes.push_back(size);
+    }
+    void reportOutOfMemory(std::int64_t /*size*/, ProfilerTotal /*allocated*/,
+                           ProfilerTotal /*reserved*/, c10::Device /*device*/) override {
+      sizes.push_back(0);
     }
     bool memoryProfilingEnabled() const override { return true; }
     std::vector<std::int64_t> sizes;
@@ -219,10 +223,40 @@ TEST_F(Serving, TheMemoryProfilerSeesEverySlice) {
     const auto profiler = std::make_shared<Profiler>();
     const c10::DebugInfoGuard guard(c10::DebugInfoKind::PROFILER_STATE, profiler);
     planned ? serve(memory, module, inputs) : forward(module, inputs);
+    auto* const allocator = planned ? c10::GetCPUAllocator() : c10::GetDefaultCPUAllocator();
+    EXPECT_THROW(allocator->allocate(std::size_t{1} << 60), c10::Error);
     return profiler->sizes;
   };
   EXPECT_FALSE(profile(false).empty());
   EXPECT_EQ(profile(true), profile(false));
+}
+
+TEST_F(Serving, ARunAssignedInALoopServesEveryRequest) {
+  warm_up(memory, module, inputs);
+  const Stats before = memory.stats();
+  memplan::Run run;
+  for (int request = 0; request < 6; ++request) {
+    run = memory.run(inputs);
+    EXPECT_TRUE(forward(module, inputs).equal(expected));
+  }
+  run.close();
+  EXPECT_EQ(memory.stats().runs_replayed - before.runs_replayed, 6);
+}
+
+TEST_F(Serving, SavingLosesNoPlanThatWasSkipped) {
+  warm_up(memory, module, inputs);
+  Plan foreign = memory.plans().at(0);
+  foreign.trace.environment.threads += 1;
+  const std::string path = temporary("shared.json");
+  save_plans({foreign}, path);
+  ModelMemory().save(path);
+  EXPECT_EQ(load_plans(path), std::vector{foreign});
+  for (int round = 0; round < 2; ++round) {
+    EXPECT_EQ(memory.load(path).skipped.size(), 1);
+    memory.save(path);
+    EXPECT_EQ(load_plans(path), (std::vector{memory.plans().at(0), foreign}));
+  }
+  std::filesystem::remove(path);
 }
 
 TEST_F(Serving, SavedPlansReplayFromTheFirstRequest) {
@@ -297,6 +331,20 @@ TEST(InstallDeathTest, AnEarlierAllocatorStillServesCodeOutsideRuns) {
       },
       "");
 }
+
+#if MEMPLAN_HAS_COPY_ON_WRITE
+TEST(InstallDeathTest, TheMobileAllocatorsTensorsCanBeClonedLazily) {
+  in_new_process(
+      [](torch::jit::Module& /*module*/, const Arguments& /*inputs*/) {
+        c10::SetCPUAllocator(c10::GetDefaultMobileCPUAllocator(), 100);
+        const ModelMemory memory;
+        const at::Tensor original = at::ones({1000});
+        return at::_lazy_clone(original).add_(1).sum().item<float>() == 2000 &&
+               original.sum().item<float>() == 1000;
+      },
+      "");
+}
+#endif
 
 TEST(InstallDeathTest, ALaterAllocatorIsReported) {
   in_new_process(

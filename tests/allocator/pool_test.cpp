@@ -1,9 +1,4 @@
 #include <gtest/gtest.h>
-#include <sys/mman.h>
-
-#include <filesystem>
-#include <fstream>
-#include <sstream>
 
 #include "support/programs.h"
 
@@ -11,49 +6,75 @@ namespace memplan::test {
 namespace {
 
 constexpr std::uint64_t mebibyte = 1 << 20;
+using Result = detail::Pool::Result;
 
-bool asks_for_huge_pages(const void* pointer) {
-  const auto address = reinterpret_cast<std::uintptr_t>(pointer);
-  std::ifstream mappings("/proc/self/smaps");
-  bool inside = false;
-  for (std::string line; std::getline(mappings, line);) {
-    if (inside && line.starts_with("VmFlags:")) return line.find(" hg") != std::string::npos;
-    std::uintptr_t begin = 0;
-    std::uintptr_t end = 0;
-    char dash = 0;
-    if (std::istringstream(line) >> std::hex >> begin >> dash >> end && dash == '-') {
-      inside = begin <= address && address < end;
-    }
+class Pool : public testing::Test, public Sandbox {
+ protected:
+  char* allocate(std::uint64_t size, std::uint64_t budget = UINT64_MAX) {
+    void* block = nullptr;
+    pool.allocate(size, budget, block);
+    return static_cast<char*>(block);
   }
-  return false;
+};
+
+TEST_F(Pool, HugePagesGoOnlyWhereTheProgramWrites) {
+  char* const block = allocate(16 * mebibyte);
+  std::memset(block, 1, 4 * mebibyte);
+  for (std::uint64_t at = 4 * mebibyte; at < 16 * mebibyte; at += mebibyte / 4) block[at] = 1;
+  EXPECT_FALSE(system.is_huge(block));
+  idle(1);
+  for (std::uint64_t at = 0; at < 16 * mebibyte; at += 2 * mebibyte) {
+    EXPECT_EQ(system.is_huge(block + at), at < 4 * mebibyte) << at;
+  }
+  std::memset(block, 1, 16 * mebibyte);
+  idle(60);
+  EXPECT_TRUE(system.is_huge(block + 15 * mebibyte));
+  pool.free(block);
 }
 
-TEST(Pool, AsksForTheHugePagesThatItMostlyUses) {
-  if (!std::filesystem::exists("/sys/kernel/mm/transparent_hugepage")) {
-    GTEST_SKIP() << "this kernel has no transparent huge pages";
-  }
-  for (const std::uint64_t size : {mebibyte, 7 * mebibyte / 4, 5 * mebibyte, 6 * mebibyte}) {
-    detail::Pool::instance().trim();
-    auto* const block = static_cast<char*>(detail::Pool::instance().allocate(size, UINT64_MAX));
-    EXPECT_EQ(asks_for_huge_pages(block), size != mebibyte) << size;
-    EXPECT_EQ(asks_for_huge_pages(block + size - 1), size % (2 * mebibyte) != mebibyte) << size;
-    detail::Pool::instance().free(block);
+TEST_F(Pool, AnyModelCanSwitchHugePagesOff) {
+  const std::array models = {make_model(), make_model({.huge_pages = false})};
+  char* const block = allocate(4 * mebibyte);
+  std::memset(block, 1, 4 * mebibyte);
+  idle(1);
+  EXPECT_FALSE(system.is_huge(block));
+  pool.free(block);
+}
+
+TEST_F(Pool, AHugePageThatIsPartlyGivenBackBecomesSmall) {
+  char* const kept = allocate(4096);
+  char* const rest = allocate(2 * mebibyte);
+  std::memset(rest, 1, 2 * mebibyte);
+  idle(1);
+  ASSERT_TRUE(system.is_huge(kept));
+  pool.free(rest);
+  pool.trim();
+  EXPECT_FALSE(system.is_huge(kept));
+  pool.free(kept);
+}
+
+TEST_F(Pool, ALargeBlockThatIsMostlyUnwrittenGoesBackWhenFreed) {
+  for (const bool is_written : {true, false}) {
+    pool.trim();
+    char* const block = allocate(64 * mebibyte);
+    std::memset(block, 1, is_written ? 64 * mebibyte : mebibyte);
+    pool.free(block);
+    EXPECT_EQ(pool.usage().resident_bytes, is_written ? 64 * mebibyte : 0);
   }
 }
 
-TEST(Pool, KeepsNothingOfWarmUpBeyondTheArena) {
-  const auto cache = make_cache();
-  serve(*cache, chain(8, mebibyte / 2));  // A first run may be larger than the rest.
-  warm_up(*cache, chain(4, mebibyte / 16));
-  const Stats stats = cache->stats();
+TEST_F(Pool, KeepsNothingOfWarmUpBeyondTheArena) {
+  const auto model = make_model();
+  serve(*model, chain(8, mebibyte / 2));  // A first run may be larger than the rest.
+  warm_up(*model, chain(4, mebibyte / 16));
+  const Stats stats = model->stats();
   EXPECT_EQ(stats.runs_replayed, 1);
   EXPECT_EQ(stats.pool_bytes, stats.arena_bytes);
 }
 
-TEST(Pool, ASliceFreedElsewhereJustBeforeItsLeaseClosesIsNotKept) {
-  detail::Pool& pool = detail::Pool::instance();
+TEST_F(Pool, ASliceFreedElsewhereJustBeforeItsLeaseClosesIsNotKept) {
   detail::Lease lease;
-  ASSERT_EQ(pool.open(lease, 4096, UINT64_MAX), detail::Pool::Result::granted);
+  ASSERT_EQ(pool.open(lease, 4096, UINT64_MAX), Result::granted);
   detail::LiveSlices live;
   live.insert({{0, 64}});
   live.insert({{128, 256}});
@@ -65,48 +86,64 @@ TEST(Pool, ASliceFreedElsewhereJustBeforeItsLeaseClosesIsNotKept) {
   EXPECT_EQ(pool.usage().used_bytes, 0);
 }
 
-TEST(Pool, TheBudgetCoversAllBlocksTogether) {
-  detail::Pool& pool = detail::Pool::instance();
-  void* const first = pool.allocate(mebibyte, 3 * mebibyte / 2);
+TEST_F(Pool, TheBudgetCoversAllBlocksTogether) {
+  char* const first = allocate(mebibyte, 3 * mebibyte / 2);
   ASSERT_NE(first, nullptr);
-  EXPECT_EQ(pool.allocate(mebibyte, 3 * mebibyte / 2), nullptr);
-  EXPECT_EQ(pool.allocate(UINT64_MAX, 3 * mebibyte / 2), nullptr);
+  EXPECT_EQ(allocate(mebibyte, 3 * mebibyte / 2), nullptr);
+  EXPECT_EQ(allocate(UINT64_MAX, 3 * mebibyte / 2), nullptr);
   pool.free(first);
 }
 
-TEST(Pool, FreePagesBeyondTheBudgetGoBack) {
-  detail::Pool& pool = detail::Pool::instance();
-  pool.free(pool.allocate(8 * mebibyte, UINT64_MAX));
-  void* const block = pool.allocate(mebibyte, 2 * mebibyte);
+TEST_F(Pool, FreePagesBeyondTheBudgetGoBack) {
+  pool.free(allocate(8 * mebibyte));
+  char* const block = allocate(mebibyte, 2 * mebibyte);
   EXPECT_LE(pool.usage().resident_bytes, 2 * mebibyte);
   pool.free(block);
 }
 
-TEST(Pool, TheBudgetIsAtMostTheMachinesMemory) {
-  EXPECT_EQ(detail::PoolUser({}).budget(), sysconf(_SC_PHYS_PAGES) * getpagesize());
+TEST_F(Pool, TheBudgetIsAtMostTheMachinesMemory) {
+  EXPECT_EQ(make_model()->pool_budget(), system.memory_bytes());
+}
+
+// Locked pages cannot be discarded, and a process with too many mappings cannot split one.
+TEST_F(Pool, ReportsWhatTheSystemDidNotTakeBack) {
+  for (const unsigned failing : {FakeSystem::discards, FakeSystem::unmaps, FakeSystem::all}) {
+    system.fail(FakeSystem::threads);
+    char* const large = allocate(8 * mebibyte);
+    char* const held = allocate(64);
+    pool.free(large);
+    system.fail(failing);
+    pool.trim();
+    EXPECT_EQ(pool.usage().resident_bytes >= 8 * mebibyte, failing == FakeSystem::all);
+    EXPECT_EQ(system.is_mapped(large), failing != FakeSystem::discards);
+    EXPECT_EQ(pool.usage().mapped_bytes, system.mapped_bytes());
+    pool.free(held);
+  }
+}
+
+TEST_F(Pool, APointerInOneOfItsHolesIsNotItsOwn) {
+  char* const large = allocate(8 * mebibyte);
+  char* const held = allocate(64);
+  pool.free(large);
+  pool.trim();
+  EXPECT_FALSE(pool.free(large + mebibyte));
+  EXPECT_TRUE(pool.free(held));
 }
 
 // QNNPACK and XNNPACK read a few bytes around a tensor, which malloc's own headers make harmless.
-TEST(Pool, TheBytesAroundItsFirstAndLastBlockCanBeRead) {
-  detail::Pool& pool = detail::Pool::instance();
-  const auto is_mapped = [](const char* byte) {
-    const auto page = reinterpret_cast<std::uintptr_t>(byte) / getpagesize() * getpagesize();
-    unsigned char resident = 0;
-    return mincore(reinterpret_cast<void*>(page), 1, &resident) == 0;
-  };
-  for (int round = 0; round < 2; ++round) {
-    pool.trim();
-    auto* const first = static_cast<char*>(pool.allocate(2 * mebibyte, UINT64_MAX));
-    EXPECT_TRUE(is_mapped(first - 8));
-    EXPECT_TRUE(is_mapped(first + 2 * mebibyte));
-    auto* const second = static_cast<char*>(pool.allocate(2 * mebibyte, UINT64_MAX));
-    EXPECT_TRUE(is_mapped(second + 2 * mebibyte));
-    pool.free(second);
-    pool.trim();
-    EXPECT_TRUE(is_mapped(first + 2 * mebibyte));
-    EXPECT_FALSE(is_mapped(first + 3 * mebibyte));
-    pool.free(first);
+TEST_F(Pool, TheBytesAroundABlockCanBeRead) {
+  char* const first = allocate(2 * mebibyte);
+  char* const second = allocate(2 * mebibyte);
+  char* const third = allocate(2 * mebibyte);
+  pool.free(second);
+  pool.trim();
+  for (char* const block : {first, third}) {
+    EXPECT_TRUE(system.is_mapped(block - 8));
+    EXPECT_TRUE(system.is_mapped(block + 2 * mebibyte));
   }
+  EXPECT_FALSE(system.is_mapped(second + mebibyte));
+  pool.free(first);
+  pool.free(third);
 }
 
 }  // namespace

@@ -1,8 +1,8 @@
 #include <gtest/gtest.h>
 #include <rapidcheck/gtest.h>
 
-#include "core/scrub.h"
 #include "memplan/error.h"
+#include "pool/scrub.h"
 #include "support/programs.h"
 
 namespace memplan::test {
@@ -10,19 +10,19 @@ namespace {
 
 RC_GTEST_PROP(Replay, ProgramsThatDepartFromTheirTraceNeverOverlap, (std::uint32_t seed)) {
   std::mt19937 random(seed);
-  const auto cache = make_cache();
+  const auto model = make_model();
   const Program traced = random_program(random, 192);
-  warm_up(*cache, traced, shape_of(1000));
+  warm_up(*model, traced, shape_of(1000));
   std::vector<Block> kept;
   for (int run = 0; run < 8; ++run) {
     Program program = traced;
     for (auto changes = random() % 5; changes > 0; --changes) depart(program, random);
-    RC_ASSERT(serve(*cache, program, kept, shape_of(run % 2 == 0 ? 1000 : 800 + random() % 2000)));
-    RC_ASSERT(detail::Pool::instance().check_invariants());
+    RC_ASSERT(serve(*model, program, kept, shape_of(run % 2 == 0 ? 1000 : 800 + random() % 2000)));
+    RC_ASSERT(Host::pool().check_invariants());
   }
   RC_ASSERT(free_all(kept));
-  RC_ASSERT(cache->stats().runs_replayed >= 8U);
-  RC_ASSERT(cache->stats().pool_used_bytes == 0U);
+  RC_ASSERT(model->stats().runs_replayed >= 8U);
+  RC_ASSERT(model->stats().pool_used_bytes == 0U);
 }
 
 struct Departure {
@@ -50,13 +50,13 @@ INSTANTIATE_TEST_SUITE_P(
     [](const auto& test) { return test.param.reason; });
 
 TEST_P(Deviation, IsCountedAndTheRunReturnsToItsPlan) {
-  const auto cache = make_cache();
+  const auto model = make_model();
   Program program = chain(200, 1024);
-  warm_up(*cache, program);
-  const Stats before = cache->stats();
+  warm_up(*model, program);
+  const Stats before = model->stats();
   GetParam().change(program);
-  EXPECT_TRUE(serve(*cache, program));
-  const Stats after = cache->stats();
+  EXPECT_TRUE(serve(*model, program));
+  const Stats after = model->stats();
   EXPECT_TRUE(after.deviations_by_reason.contains(GetParam().reason)) << after.to_json();
   const std::uint64_t in_own_slot =
       after.planned_bytes - before.planned_bytes - after.borrowed_bytes;
@@ -64,25 +64,25 @@ TEST_P(Deviation, IsCountedAndTheRunReturnsToItsPlan) {
 }
 
 TEST(Replay, AnEscapedSliceKeepsOnlyItsOwnBytes) {
-  const auto cache = make_cache();
+  const auto model = make_model();
   Program program = {{Action::allocate, 0, 1 << 20},
                      {Action::allocate, 1, 128},
                      {Action::free, 0},
                      {Action::free, 1}};
-  warm_up(*cache, program);
+  warm_up(*model, program);
   program.pop_back();
   std::vector<Block> kept;
-  serve(*cache, program, kept);
-  detail::Pool::instance().trim();
-  EXPECT_EQ(cache->stats().pool_used_bytes, 128);
-  EXPECT_LE(cache->stats().pool_bytes, 2 * getpagesize());
+  serve(*model, program, kept);
+  Host::pool().trim();
+  EXPECT_EQ(model->stats().pool_used_bytes, 128);
+  EXPECT_LE(model->stats().pool_bytes, 2 * getpagesize());
   EXPECT_TRUE(free_all(kept));
 }
 
 TEST(Replay, AnUnsoundPlanNeverBecomesASchedule) {
-  const auto cache = make_cache();
-  warm_up(*cache, chain(4, 64));
-  Plan overlapping = cache->plans().at(0);
+  const auto model = make_model();
+  warm_up(*model, chain(4, 64));
+  Plan overlapping = model->plans().at(0);
   Plan misaligned = overlapping;
   std::ranges::fill(overlapping.offsets, 0);
   misaligned.offsets[0] += 4096 + 8;
@@ -92,15 +92,15 @@ TEST(Replay, AnUnsoundPlanNeverBecomesASchedule) {
 
 TEST(Replay, TheTopOfALeaseServesOthersOnceItsPeakHasPassed) {
   constexpr std::uint64_t large = 8 << 20;
-  const auto early_peak = make_cache();
-  const auto other = make_cache();
+  const auto early_peak = make_model();
+  const auto other = make_model();
   const Program one_block = {{Action::allocate, 0, large}, {Action::free, 0}};
   warm_up(*early_peak, {{Action::allocate, 0, large},
                         {Action::free, 0},
                         {Action::allocate, 1, 64},
                         {Action::free, 1}});
   warm_up(*other, one_block);
-  const auto run = early_peak->open({}, 1);
+  const auto run = early_peak->open({.threads = 1});
   EXPECT_TRUE(Block(large).check_and_free());
   const Block late(64);
   EXPECT_TRUE(serve(*other, one_block));
@@ -110,25 +110,25 @@ TEST(Replay, TheTopOfALeaseServesOthersOnceItsPeakHasPassed) {
 }
 
 // A large block above eight small ones that follow it, so that the lease's top falls early.
-std::shared_ptr<detail::PlanCache> plan_early_peak(std::uint64_t large) {
+std::shared_ptr<detail::ModelState> plan_early_peak(std::uint64_t large) {
   Program program;
   for (int id = 0; id < 9; ++id) {
     program.push_back({Action::allocate, id, id == 0 ? large : 64});
     program.push_back({Action::free, id});
   }
-  auto cache = make_cache();
-  warm_up(*cache, program);
-  Plan plan = cache->plans().at(0);
+  auto model = make_model();
+  warm_up(*model, program);
+  Plan plan = model->plans().at(0);
   std::ranges::fill(plan.offsets, 0);
   plan.offsets[0] = 64;
-  cache->add_schedule(std::make_shared<detail::Schedule>(std::move(plan)));
-  return cache;
+  model->builder().adopt_loaded(std::make_shared<detail::Schedule>(std::move(plan)));
+  return model;
 }
 
 // A block of the pool, from whatever the open leases have given up.
 Block take_spare_tops(std::uint64_t size) {
-  detail::Pool::instance().trim();
-  const auto run = make_cache()->open({}, 1);
+  Host::pool().trim();
+  const auto run = make_model()->open({.threads = 1});
   const Block block(size);
   detail::close_run(*run, false);
   return block;
@@ -136,7 +136,7 @@ Block take_spare_tops(std::uint64_t size) {
 
 TEST(Replay, ASlotAboveTheTopIsNotUsedAgain) {
   constexpr std::uint64_t large = 1 << 20;
-  const auto run = plan_early_peak(large)->open({}, 1);
+  const auto run = plan_early_peak(large)->open({.threads = 1});
   const Block peak(large);
   EXPECT_TRUE(peak.check_and_free());
   const Block neighbour = take_spare_tops(large);
@@ -149,7 +149,7 @@ TEST(Replay, ASlotAboveTheTopIsNotUsedAgain) {
 
 TEST(Replay, TheTopStaysAboveASliceThatIsFreedLate) {
   constexpr std::uint64_t large = 1 << 20;
-  const auto run = plan_early_peak(large)->open({}, 1);
+  const auto run = plan_early_peak(large)->open({.threads = 1});
   const Block late(large);
   for (int small = 0; small < 8; ++small) EXPECT_TRUE(Block(64).check_and_free());
   const Block neighbour = take_spare_tops(large);
@@ -159,12 +159,12 @@ TEST(Replay, TheTopStaysAboveASliceThatIsFreedLate) {
 }
 
 void with_freed_slice(Options options, void (*use)(const Block& freed, const Block& live)) {
-  const auto cache = make_cache(std::move(options));
-  warm_up(*cache, {{Action::allocate, 0, 100},
+  const auto model = make_model(std::move(options));
+  warm_up(*model, {{Action::allocate, 0, 100},
                    {Action::allocate, 1, 100},
                    {Action::free, 0},
                    {Action::free, 1}});
-  const auto run = cache->open({}, 1);
+  const auto run = model->open({.threads = 1});
   const Block freed(100);
   const Block live(100);
   freed.check_and_free();

@@ -13,13 +13,15 @@ function(memplan_add_fuzzer name)
 endfunction()
 
 # The code under test must report its coverage too.
-foreach(library memplan_json memplan_buffer_set memplan_planner memplan_core)
+foreach(library memplan_json memplan_buffer_set memplan_planner memplan_layer_base
+    memplan_layer_pool memplan_layer_replay memplan_layer_plans memplan_layer_run)
   target_compile_options(${library} PRIVATE -fsanitize=fuzzer-no-link)
 endforeach()
 
 memplan_add_fuzzer(csv_fuzzer SOURCES csv_fuzzer.cpp LIBRARIES memplan_buffer_set)
 memplan_add_fuzzer(json_fuzzer SOURCES json_fuzzer.cpp LIBRARIES memplan_buffer_set)
-memplan_add_fuzzer(replay_fuzzer SOURCES replay_fuzzer.cpp LIBRARIES memplan_core)
+memplan_add_fuzzer(replay_fuzzer SOURCES replay_fuzzer.cpp LIBRARIES memplan_layer_replay)
+memplan_add_fuzzer(router_fuzzer SOURCES router_fuzzer.cpp LIBRARIES memplan_layer_run)
 memplan_add_fuzzer(input_spec_fuzzer
   SOURCES input_spec_fuzzer.cpp ${PROJECT_SOURCE_DIR}/cli/input_spec.cpp
   LIBRARIES memplan::planner memplan_boost)

@@ -4,8 +4,8 @@
 
 #include <cstdlib>
 
-#include "core/replay.h"
 #include "memplan/error.h"
+#include "replay/replay.h"
 
 namespace {
 
@@ -48,7 +48,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* bytes, std::size_t siz
   const detail::Schedule schedule(draw_plan(data));
   const double ratio = data.ConsumeIntegralInRange(1, 64) / 16.0;
   detail::Tally tally;
-  detail::Replay replay(schedule, detail::Scale(ratio), ratio, tally);
+  detail::Replay replay(schedule, {detail::Scale(ratio), ratio}, tally);
   std::vector<detail::Range> live;
   while (data.remaining_bytes() > 0) {
     const std::uint64_t top = replay.top();
@@ -58,7 +58,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* bytes, std::size_t siz
     } else if (choice % 2 == 0 || live.empty()) {
       const std::uint64_t length = draw_size(data);
       const std::uint64_t offset = replay.allocate(length);
-      if (offset == detail::Replay::no_offset) continue;
+      if (!detail::Replay::is_offset(offset)) continue;
       require(offset % slot_alignment == 0);
       for (const auto other : live) require(offset >= other.end || offset + length <= other.begin);
       live.push_back({offset, offset + length});

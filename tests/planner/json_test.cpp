@@ -112,7 +112,7 @@ TEST(JsonFiles, RefuseInputPastTheLimits) {
   EXPECT_THAT([&] { parse_plans(list); }, refuses("limit of 4000000 events"));
   const ScratchFile file("large.json");
   write_whole_file(file.path, "");
-  std::filesystem::resize_file(file.path, (128 << 20) + 1);
+  std::filesystem::resize_file(file.path, (512 << 20) + 1);
   EXPECT_THAT([&] { load_plans(file.path); }, refuses("larger than the limit"));
 }
 

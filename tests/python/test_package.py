@@ -53,10 +53,18 @@ def test_any_inputs_are_accepted_and_a_failed_run_is_not_planned():
     assert (memory.stats().runs, memory.stats().plans) == (6, 0)
 
 
-@pytest.mark.parametrize("options", [{"strategy": "best"}, {"max_plans": "8"}, {"colour": 1}])
+@pytest.mark.parametrize("options", [{"strategy": "best"}, {"max_plans": "eight"}, {"colour": 1}])
 def test_a_bad_option_is_named(options):
     with pytest.raises(RuntimeError, match=next(iter(options))):
         memplan.ModelMemory(**options)
+
+
+def test_counts_take_units_and_the_manual_lists_every_option_and_statistic():
+    memplan.ModelMemory(pool_budget="512M", huge_pages=False)
+    manual = (ROOT / "docs/options.md").read_text()
+    names = [*memplan.Options.__annotations__, *memplan.Stats.__annotations__]
+    assert "huge_pages" in names
+    assert [name for name in names if f"`{name}`" not in manual] == []
 
 
 def test_a_damaged_embedded_plan_gives_a_warning_and_right_results(model, tmp_path, capfd):

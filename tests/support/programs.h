@@ -1,18 +1,16 @@
 #pragma once
 
 #include <algorithm>
-#include <cstdlib>
 #include <cstring>
 #include <map>
 #include <random>
 #include <thread>
 #include <vector>
 
-#include "core/plan_cache.h"
-#include "core/pool.h"
-#include "core/thread_runs.h"
+#include "run/model_state.h"
+#include "support/host.h"
 
-// Allocation sequences, run against the bookkeeping as the router would, without LibTorch.
+// Allocation sequences, run through the router without LibTorch.
 
 namespace memplan::test {
 
@@ -23,35 +21,32 @@ struct Action {
 };
 using Program = std::vector<Action>;
 
-inline void* allocate(std::uint64_t size) {
-  detail::RunState* const run = detail::current_run();
-  void* pointer = run != nullptr ? run->allocate_hit(size) : nullptr;
-  if (pointer == nullptr && run != nullptr) pointer = run->allocate(size);
-  if (pointer != nullptr) return pointer;
-  pointer = std::malloc(size);
-  if (run != nullptr) run->served_outside(pointer, size);
-  return pointer;
-}
-
-inline void release(void* pointer) {
-  if (detail::innermost_run != nullptr && detail::innermost_run->free_hit(pointer)) return;
-  if (!detail::free_in_runs(pointer)) std::free(pointer);
-}
-
 /// Filled when it is made, so that an overlap shows as changed bytes.
 struct Block {
   explicit Block(std::uint64_t block_size)
-      : bytes(static_cast<unsigned char*>(allocate(block_size))), size(block_size) {
+      : bytes(static_cast<unsigned char*>(Router::allocate(block_size).get())), size(block_size) {
     static std::atomic<unsigned> count;
     fill = 1 + count.fetch_add(1, std::memory_order_relaxed) % 254;
-    std::memset(bytes, fill, size);
+    for_each_part(
+        [&](unsigned char* part, std::uint64_t length) { std::memset(part, fill, length); });
   }
 
   /// False if the bytes were overwritten.
   bool check_and_free() const {
-    const bool intact = bytes[0] == fill && std::memcmp(bytes, bytes + 1, size - 1) == 0;
-    release(bytes);
+    bool intact = true;
+    for_each_part([&](const unsigned char* part, std::uint64_t length) {
+      intact &= part[0] == fill && std::memcmp(part, part + 1, length - 1) == 0;
+    });
+    Router::free(bytes);
     return intact;
+  }
+
+  // To save time, only the ends of a large block are filled.
+  void for_each_part(auto visit) const {
+    constexpr std::uint64_t end_bytes = 256 << 10;
+    if (size <= 8 * end_bytes) return visit(bytes, size);
+    visit(bytes, end_bytes);
+    visit(bytes + size - end_bytes, end_bytes);
   }
 
   unsigned char* bytes;
@@ -65,11 +60,11 @@ inline bool free_all(std::vector<Block>& blocks) {
 }
 
 /// Runs a program as one request. Blocks that it does not free go to `kept`. False on an overlap.
-inline bool serve(detail::PlanCache& cache, const Program& program, std::vector<Block>& kept,
+inline bool serve(detail::ModelState& model, const Program& program, std::vector<Block>& kept,
                   const InputShape& shape = {}) {
   bool intact = true;
   std::map<int, Block> live;
-  const auto run = cache.open(shape, 1);
+  const auto run = model.open({shape, 1});
   for (const Action& action : program) {
     if (action.kind == Action::allocate) {
       live.emplace(action.id, action.size);
@@ -83,21 +78,21 @@ inline bool serve(detail::PlanCache& cache, const Program& program, std::vector<
   return intact;
 }
 
-inline bool serve(detail::PlanCache& cache, const Program& program, const InputShape& shape = {}) {
+inline bool serve(detail::ModelState& model, const Program& program, const InputShape& shape = {}) {
   std::vector<Block> kept;
-  const bool intact = serve(cache, program, kept, shape);
+  const bool intact = serve(model, program, kept, shape);
   return free_all(kept) && intact;
 }
 
-inline std::shared_ptr<detail::PlanCache> make_cache(Options options = {}) {
-  return std::make_shared<detail::PlanCache>(std::move(options), "test", nullptr);
+inline std::shared_ptr<detail::ModelState> make_model(Options options = {}) {
+  return std::make_shared<detail::ModelState>(*Host::runtime, std::move(options), "test", nullptr);
 }
 
-inline void warm_up(detail::PlanCache& cache, const Program& program,
+inline void warm_up(detail::ModelState& model, const Program& program,
                     const InputShape& shape = {}) {
   for (int run = 0; run < 3; ++run) {
-    serve(cache, program, shape);
-    cache.wait_for_plans();
+    serve(model, program, shape);
+    model.builder().wait();
   }
 }
 
@@ -132,7 +127,7 @@ inline Program random_program(std::mt19937& random, std::uint64_t unit) {
 }
 
 /// One change: another size, an extra or missing action, a moved one, or a free elsewhere.
-inline void depart(Program& program, std::mt19937& random) {
+void depart(Program& program, auto& random) {
   const auto anywhere = [&] { return program.begin() + random() % program.size(); };
   const auto chosen = anywhere();
   const Action action = *chosen;

@@ -14,7 +14,7 @@
 
 namespace memplan {
 namespace detail {
-class PlanCache;
+class ModelState;
 }
 
 struct LoadResult {
@@ -34,7 +34,8 @@ class MEMPLAN_API ModelMemory {
   /// Open runs and live tensors stay valid.
   ~ModelMemory();
 
-  /// Opens a run around one request. Inside a run of the same model, it does nothing.
+  /// Opens a run around one request. Inside a run of the same model, it does nothing until that
+  /// run closes.
   Run run(Inputs inputs);
   Run run();
 
@@ -49,7 +50,8 @@ class MEMPLAN_API ModelMemory {
   /// Returns the pool's free memory to the system now.
   void trim();
 
-  /// Writes all plans, after waiting for them. The file is replaced whole or not at all.
+  /// Writes all plans, after waiting for them, and those that load() skipped. The file is replaced
+  /// whole or not at all. With no plan of its own, it leaves a file that holds some alone.
   void save(const std::filesystem::path& path);
 
   /// Adopts the plans made for this LibTorch and the calling thread's intra-op thread count.
@@ -65,7 +67,7 @@ class MEMPLAN_API ModelMemory {
   void add_trace(Trace trace);
 
  private:
-  std::shared_ptr<detail::PlanCache> cache_;
+  std::shared_ptr<detail::ModelState> state_;
 };
 
 }  // namespace memplan

@@ -15,6 +15,9 @@ class MEMPLAN_API RunAllocator : public c10::Allocator {
   c10::DataPtr allocate(std::size_t size) MEMPLAN_ALLOCATE_CONST final;
   c10::DeleterFnPtr raw_deleter() const final;
   void copy_data(void* to, const void* from, std::size_t size) const MEMPLAN_COPY_DATA_FINAL;
+#if MEMPLAN_HAS_COPY_ON_WRITE
+  bool is_simple_data_ptr(const c10::DataPtr& data) const final;
+#endif
 
  protected:
   struct NotInstalling {};

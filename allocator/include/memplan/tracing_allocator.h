@@ -32,7 +32,6 @@ class MEMPLAN_API TracingAllocator final : public RunAllocator {
  private:
   class Owner;
 
-  TraceOptions options_;
   std::shared_ptr<Owner> owner_;
 };
 

@@ -49,7 +49,8 @@ BufferSet buffer_set_of(Trace trace) {
 }
 
 std::vector<BufferSet> load_buffer_sets(const std::filesystem::path& path) {
-  const std::string text = read_whole_file(path, max_file_bytes);
+  const std::string text =
+      read_whole_file(path, is_csv_path(path) ? max_csv_bytes : max_json_bytes);
   return naming_file(path,
                      [&] { return is_csv_path(path) ? only(read_csv(text)) : read_json(text); });
 }

@@ -29,7 +29,7 @@ std::string origin_cells(const BufferSet& set) {
     for (const std::string* name : {&origin.op, &origin.module}) {
       cells.append(*name, 0, name->find('\0')).push_back('\0');
     }
-    check_saved_size(cells);
+    check_saved_size(cells, max_csv_bytes);
   }
   return cells;
 }
@@ -81,7 +81,7 @@ std::string write_csv(const BufferSet& set) {
     }
     out.back() = '\n';
   }
-  check_saved_size(out);
+  check_saved_size(out, max_csv_bytes);
   return out;
 }
 

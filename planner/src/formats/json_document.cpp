@@ -14,7 +14,7 @@ namespace {
 using nlohmann::json;
 
 constexpr std::size_t max_depth = 16;
-constexpr std::size_t max_values = 24'000'000;
+constexpr std::size_t max_values = 6 * max_events_in_file;
 // The parser copies all that it has read since the last number or string, several times over.
 constexpr std::size_t max_token_bytes = 1 << 20;
 
@@ -23,8 +23,9 @@ constexpr std::size_t max_token_bytes = 1 << 20;
 }
 
 // Looks only at punctuation. Parsing up to a limit would take several times as long.
-void check_limits(std::string_view text) {
-  if (text.size() > max_file_bytes) refuse_past(max_file_bytes, "bytes");
+// Returns the most values that the parser can find.
+std::size_t check_limits(std::string_view text) {
+  if (text.size() > max_json_bytes) refuse_past(max_json_bytes, "bytes");
   std::array<std::size_t, max_depth + 1> commas{};  // In each open container.
   std::size_t depth = 0, values = 0, token_start = 0;
   bool in_string = false, in_digits = false;
@@ -49,12 +50,13 @@ void check_limits(std::string_view text) {
         if (++depth > max_depth) refuse_past(max_depth, "levels of nesting");
         commas[depth] = 0;
       } else if (depth == 0) {
-        return;  // The parser will stop here, with a better message.
+        break;  // The parser will stop here, with a better message.
       } else if (++commas[depth] == max_events) {
         refuse_past(max_events, "events or other items in one list");
       }
     }
   }
+  return values + 1;
 }
 
 }  // namespace
@@ -117,8 +119,7 @@ class JsonDocument::Builder {
 
 JsonDocument::JsonDocument(std::string_view text) {
   if (text.find('\0') != std::string_view::npos) refuse_as_binary();
-  check_limits(text);
-  const std::size_t most_values = std::min(text.size() / 2 + max_depth, max_values + 1);
+  const std::size_t most_values = check_limits(text);
   kinds_.reserve(most_values);
   payloads_.reserve(most_values);
   Builder builder(*this, text);

@@ -31,7 +31,7 @@ std::string open_envelope(std::string_view format) {
 
 std::string close_envelope(std::string out) {
   out += "}\n";
-  check_saved_size(out);
+  check_saved_size(out, max_json_bytes);
   return out;
 }
 

@@ -47,9 +47,9 @@ inline std::string lower_case(std::string_view text) {
 }
 
 /// We write no file that we would refuse to read.
-inline void check_saved_size(const std::string& text) {
-  if (text.size() > max_file_bytes) {
-    throw Error("the file would pass the limit of " + std::to_string(max_file_bytes) + " bytes");
+inline void check_saved_size(const std::string& text, std::uint64_t max_bytes) {
+  if (text.size() > max_bytes) {
+    throw Error("the file would pass the limit of " + std::to_string(max_bytes) + " bytes");
   }
 }
 

@@ -85,8 +85,8 @@ Checksum verify_and_sum(const std::vector<Plan>& plans) {
     const auto& [trace, offsets] = plans[i];
     // This keeps the writer within the reader's limit on values.
     items += trace.events.size() + trace.origins.size();
-    if (items > max_events) {
-      throw Error("the plans have more than the limit of " + std::to_string(max_events) +
+    if (items > max_events_in_file) {
+      throw Error("the plans have more than the limit of " + std::to_string(max_events_in_file) +
                   " events and origins");
     }
     try {

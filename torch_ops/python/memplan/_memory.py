@@ -4,55 +4,16 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple
 
 import torch
 from typing_extensions import Unpack
 
+from memplan._declared import Options as Options
+from memplan._declared import Stats as Stats
 from memplan._library import ScriptMemory
 
 _MAX_DEPTH = 8
-
-
-class Options(TypedDict, total=False):
-    """The fields of memplan::Options. A MEMPLAN_* variable overrides each."""
-
-    enabled: bool
-    strategy: str
-    max_plans: int
-    max_trace_events: int
-    pool_budget: int
-    idle_seconds: float
-    fill_freed: bool
-    log_level: str
-
-
-@dataclass(frozen=True)
-class Stats:
-    """The fields of memplan::Stats."""
-
-    runs: int
-    runs_traced: int
-    runs_replayed: int
-    planned_bytes: int
-    borrowed_bytes: int
-    unplanned_bytes: int
-    output_bytes: int
-    deviations: int
-    deviations_by_reason: dict[str, int]
-    deviations_by_operator: dict[str, int]
-    plans: int
-    plans_adopted: int
-    plans_abandoned: int
-    arena_bytes: int
-    bound_bytes: int
-    pool_bytes: int
-    pool_peak_bytes: int
-    pool_used_bytes: int
-
-    def to_json(self) -> str:
-        return json.dumps(asdict(self))
 
 
 class LoadResult(NamedTuple):

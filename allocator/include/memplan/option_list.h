@@ -1,0 +1,21 @@
+// Every option, as MEMPLAN_OPTION(type, name, default). The fields of Options, the MEMPLAN_*
+// variables and the Python keywords are all made from this list. A new option goes last.
+
+/// When false, runs do nothing and no allocator is installed.
+MEMPLAN_OPTION(bool, enabled, true)
+/// "suite", or one of strategy_names().
+MEMPLAN_OPTION(std::string, strategy, "suite")
+/// The most shape classes kept. The least recently used one makes room.
+MEMPLAN_OPTION(std::uint64_t, max_plans, 64)
+/// A longer run is not planned.
+MEMPLAN_OPTION(std::uint64_t, max_trace_events, 200'000)
+/// The pool, which all models share, does not pass this many bytes for this model.
+MEMPLAN_OPTION(std::uint64_t, pool_budget, UINT64_MAX)
+/// Free pool memory returns to the system within this time. The shortest among models counts.
+MEMPLAN_OPTION(double, idle_seconds, 10)
+/// Fills freed slices with NaNs, in the whole process, to expose stale pointers.
+MEMPLAN_OPTION(bool, fill_freed, false)
+/// "info" tells of each plan adopted or abandoned. The others are "warn" and "off".
+MEMPLAN_OPTION(std::string, log_level, "warn")
+/// Moves the parts of the pool that were written onto huge pages. False in any model counts.
+MEMPLAN_OPTION(bool, huge_pages, true)

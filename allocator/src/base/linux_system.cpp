@@ -1,0 +1,134 @@
+#include <linux/membarrier.h>
+#include <pthread.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+#include <fstream>
+#include <string>
+#include <thread>
+
+#include "base/range.h"
+#include "base/system.h"
+
+namespace memplan::detail {
+namespace {
+
+// MADV_COLLAPSE, which older headers lack. Before Linux 6.1 it fails, and khugepaged does the work.
+constexpr int collapse_advice = 25;
+
+constexpr std::uint64_t smallest_page_bytes = 4096;
+
+// Each lies one more address_room below the kernel's next choice.
+constexpr int far_addresses_tried = 4;
+
+void* map_anonymous(void* hint, std::uint64_t size, int flags) {
+  return mmap(hint, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
+}
+
+// Collapsing would override the administrator's choice.
+bool huge_pages_are_allowed() {
+  std::string setting;
+  std::getline(std::ifstream("/sys/kernel/mm/transparent_hugepage/enabled"), setting);
+  return setting.find("[never]") == std::string::npos;
+}
+
+class LinuxSystem final : public System {
+ public:
+  std::uint64_t page_bytes() override { return sysconf(_SC_PAGESIZE); }
+  std::uint64_t memory_bytes() override { return sysconf(_SC_PHYS_PAGES) * page_bytes(); }
+  Seconds now() override { return std::chrono::steady_clock::now().time_since_epoch(); }
+
+  // The kernel places mappings downwards, so an address far below its next choice has room above.
+  std::byte* far_address() override {
+    void* const probe = map_anonymous(nullptr, 1, MAP_NORESERVE);
+    if (probe == MAP_FAILED || munmap(probe, 1) != 0) return nullptr;
+    const auto next_choice = reinterpret_cast<std::uintptr_t>(probe);
+    const std::uintptr_t room = std::min<std::uintptr_t>(next_choice / 8, address_room);
+    for (int attempt = 1; attempt <= far_addresses_tried; ++attempt) {
+      auto* const address =
+          reinterpret_cast<std::byte*>(round_up(next_choice - attempt * room, huge_page_bytes));
+      if (map(address, 1) == Mapping::done && unmap(address, 1)) return address;
+    }
+    return nullptr;
+  }
+
+  // The address is a hint, never MAP_FIXED.
+  Mapping map(std::byte* at, std::uint64_t size) override {
+    void* const got = map_anonymous(at, size, MAP_NORESERVE);
+    if (got == at) return Mapping::done;
+    return got != MAP_FAILED && munmap(got, size) == 0 ? Mapping::occupied : Mapping::refused;
+  }
+
+  bool unmap(std::byte* at, std::uint64_t size) override { return munmap(at, size) == 0; }
+
+  bool discard(std::byte* at, std::uint64_t size) override {
+    return madvise(at, size, MADV_DONTNEED) == 0;
+  }
+
+  bool has_room_for(std::uint64_t size) override {
+    void* const probe = map_anonymous(nullptr, size, 0);
+    return probe != MAP_FAILED && munmap(probe, size) == 0;
+  }
+
+  void prefer_small_pages(std::byte* at, std::uint64_t size) override {
+    madvise(at, size, MADV_NOHUGEPAGE);
+  }
+
+  void prefer_huge_pages(std::byte* at, std::uint64_t size) override {
+    madvise(at, size, MADV_HUGEPAGE);
+  }
+
+  void move_to_huge_pages(std::byte* at, std::uint64_t size) override {
+    if (allows_huge_pages_ && madvise(at, size, MADV_HUGEPAGE) == 0) {
+      madvise(at, size, collapse_advice);
+    }
+  }
+
+  std::uint64_t written_bytes(std::byte* huge_page) override {
+    std::array<unsigned char, huge_page_bytes / smallest_page_bytes> pages{};
+    if (mincore(huge_page, huge_page_bytes, pages.data()) != 0) return 0;
+    return page_bytes() * std::ranges::count_if(pages, [](auto page) { return (page & 1) != 0; });
+  }
+
+  bool start_thread(std::function<void()> body) override {
+    // The thread inherits this mask, so the host's signals never land on it.
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    if (pthread_sigmask(SIG_SETMASK, &all, &before) != 0) return false;
+    bool started = true;
+    try {
+      std::thread([body = std::move(body)] {
+        pthread_setname_np(pthread_self(), "memplan");
+        body();
+      }).detach();
+    } catch (const std::exception&) {
+      started = false;
+    }
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    return started;
+  }
+
+  bool fence_all_threads() override {
+    const auto call = [](int command) { return syscall(SYS_membarrier, command, 0, 0) == 0; };
+    return call(MEMBARRIER_CMD_PRIVATE_EXPEDITED) ||
+           (call(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) &&
+            call(MEMBARRIER_CMD_PRIVATE_EXPEDITED));
+  }
+
+ private:
+  const bool allows_huge_pages_ = huge_pages_are_allowed();
+};
+
+}  // namespace
+
+System& linux_system() {
+  static System& system = *new LinuxSystem;
+  return system;
+}
+
+}  // namespace memplan::detail

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <algorithm>
+#include <boost/intrusive/set.hpp>
+#include <cstdint>
+#include <iterator>
+#include <utility>
+
+#include "base/range.h"
+
+namespace memplan::detail {
+
+class Lease;
+
+struct Block {
+  Range range;
+  bool free = false;
+  bool is_pending = false;     ///< Its pages are being mapped, so no pointer to it exists yet.
+  bool holds_several = false;  ///< Escaped slices that there was no heap to separate. Never freed.
+  Lease* lease = nullptr;      ///< Set while a run hands out slices of the block.
+  boost::intrusive::set_member_hook<> by_offset;
+  boost::intrusive::set_member_hook<> by_size;
+};
+
+/// Divides the offsets [origin, end()) into used and free blocks.
+/// No two free blocks are adjacent, and the last block is used. Freeing needs no heap.
+class BlockMap {
+ public:
+  explicit BlockMap(std::uint64_t origin) : origin_(origin) {}
+  BlockMap(const BlockMap&) = delete;
+  BlockMap& operator=(const BlockMap&) = delete;
+  ~BlockMap();
+
+  std::uint64_t end() const { return blocks_.empty() ? origin_ : blocks_.rbegin()->range.end; }
+  std::uint64_t used_bytes() const { return used_bytes_; }
+
+  /// Takes part of a free block, or of what lies above end(). Null if the heap is exhausted.
+  Block* take(Range range) noexcept;
+
+  /// Cuts a used block at an inner offset and returns the upper part, or null without heap.
+  Block* split(Block& block, std::uint64_t offset) noexcept;
+
+  void free(Block& block) noexcept;
+
+  /// The block that holds an offset, or null.
+  Block* find(std::uint64_t offset) {
+    return offset >= origin_ && offset < end() ? &*std::prev(blocks_.upper_bound(offset)) : nullptr;
+  }
+
+  /// Visits the free blocks by size and then offset, from those of `first`, and last all that lies
+  /// above end(). It stops when `visit` returns true.
+  template <class Visit>
+  void visit_free(Range first, Visit visit) const {
+    for (auto block = free_blocks_.lower_bound({first.size(), first.begin});
+         block != free_blocks_.end(); ++block) {
+      if (visit(block->range)) return;
+    }
+    visit(Range{end(), UINT64_MAX});
+  }
+
+  template <class Predicate>
+  bool all_of(Predicate holds) const {
+    return std::all_of(blocks_.begin(), blocks_.end(), holds);
+  }
+
+  bool check_invariants() const;
+
+ private:
+  struct Offset {
+    using type = std::uint64_t;
+    type operator()(const Block& block) const { return block.range.begin; }
+  };
+  struct SizeAndOffset {
+    using type = std::pair<std::uint64_t, std::uint64_t>;
+    type operator()(const Block& block) const { return {block.range.size(), block.range.begin}; }
+  };
+  template <boost::intrusive::set_member_hook<> Block::* Hook, class Key>
+  using Index = boost::intrusive::set<
+      Block, boost::intrusive::member_hook<Block, boost::intrusive::set_member_hook<>, Hook>,
+      boost::intrusive::key_of_value<Key>>;
+
+  void erase(Block& block);
+
+  const std::uint64_t origin_;
+  Index<&Block::by_offset, Offset> blocks_;  // Owns them.
+  Index<&Block::by_size, SizeAndOffset> free_blocks_;
+  std::uint64_t used_bytes_ = 0;
+};
+
+}  // namespace memplan::detail

@@ -1,0 +1,183 @@
+#include "replay/replay.h"
+
+#include <algorithm>
+
+namespace memplan::detail {
+namespace {
+
+// These bound the work of one deviation.
+constexpr std::ptrdiff_t max_slots_tried = 96;
+constexpr std::size_t max_visits_tried = 16;
+
+// An allocation below this share of the arena borrows no slot: it could block a far larger one.
+constexpr std::uint64_t min_borrowing_share = 256;
+
+// A run that is out of step keeps the arena that this many earlier allocations needed.
+constexpr std::uint32_t top_lag = 3;
+
+}  // namespace
+
+const Schedule::Step Replay::out_of_step;
+
+Replay::Replay(const Schedule& schedule, Stretch stretch, Tally& tally)
+    : step_(schedule.steps.data()),
+      scale_(stretch.scale),
+      top_(scale_(schedule.arena_bytes)),
+      tally_(tally),
+      schedule_(schedule),
+      matcher_(schedule, stretch.size_ratio) {
+  live_.reserve(schedule.slots_by_size.size());  // Live slices start at distinct slots.
+}
+
+void Replay::count(Deviation reason, std::uint32_t slot) {
+  const auto& allocations = schedule_.plan.trace.allocations;
+  tally_.count(reason, slot < allocations.size() ? allocations[slot].origin : no_origin);
+}
+
+void Replay::leave_step() {
+  if (!in_step()) return;
+  const auto done = static_cast<std::uint32_t>(step_ - schedule_.steps.data());
+  const auto& slots = schedule_.slots;
+  std::uint32_t next = 0;
+  for (; next < slots.size() && slots[next].step < done; ++next) {
+    if (slots[next].free_step >= done) live_.insert({scale_(slots[next].range), next});
+  }
+  Schedule::Visit visit{0, static_cast<std::uint32_t>(slots.size())};
+  if (!schedule_.visits.empty()) {
+    const auto* step = step_;
+    for (visit.end_slot = next; step->kind != Kind::node && step->kind != Kind::end; ++step) {
+      if (step->kind != Kind::free) ++visit.end_slot;
+    }
+    visit.first_slot = next;
+    for (step = step_; step != schedule_.steps.data() && step[-1].kind != Kind::node; --step) {
+      if (step[-1].kind != Kind::free) --visit.first_slot;
+    }
+  }
+  matcher_.resume(next, visit);
+  step_ = &out_of_step;
+}
+
+bool Replay::can_hold(std::uint32_t slot, std::uint64_t size) const {
+  const Range range = scale_(schedule_.slots[slot].range);
+  return size <= range.size() && range.begin + size <= top_ &&
+         live_.is_free({range.begin, range.begin + size});
+}
+
+std::uint64_t Replay::occupy(std::uint32_t slot, std::uint64_t size, std::uint32_t matched) {
+  const std::uint64_t offset = scale_(schedule_.slots[slot].range.begin);
+  live_.insert({{offset, offset + round_up(size, slot_alignment)}, matched});
+  tally_.planned_bytes += size;
+  return offset;
+}
+
+std::uint64_t Replay::borrow(std::uint64_t size, std::uint32_t matched) {
+  if (size < top_ / min_borrowing_share) return no_offset;
+  const auto& order = schedule_.slots_by_size;
+  const auto first = std::ranges::partition_point(
+      order, [&](std::uint32_t slot) { return scale_(schedule_.slots[slot].range.size()) < size; });
+  const auto end = first + std::min(max_slots_tried, order.end() - first);
+  const auto found = std::find_if(first, end, [&](auto slot) { return can_hold(slot, size); });
+  if (found == end) return no_offset;
+  if (matched == no_slot) matcher_.hint(*found + 1);
+  tally_.borrowed_bytes += size;
+  return occupy(*found, size, matched);
+}
+
+std::uint64_t Replay::allocate(std::uint64_t size) {
+  if (std::uint64_t offset = 0; allocate_in_step(size, offset)) return offset;
+  if (step_->kind == Kind::outliving) {
+    ++step_;
+    return placed_apart;
+  }
+  leave_step();
+  const std::uint32_t expected = matcher_.next();
+  const std::uint32_t slot = matcher_.match(size);
+  if (slot == no_slot) {
+    count(Deviation::extra_allocation, expected);
+    return borrow(size, slot);
+  }
+  if (slot != expected) {
+    count(slot > expected ? Deviation::missing_allocation : Deviation::extra_allocation, expected);
+  }
+  const Range range = scale_(schedule_.slots[slot].range);
+  if (range.size() == 0) return placed_apart;
+  if (can_hold(slot, size)) return occupy(slot, size, slot);
+  count(size > range.size() ? Deviation::oversized : Deviation::late_free, slot);
+  return borrow(size, slot);
+}
+
+Range Replay::free(std::uint64_t offset) {
+  if (const Range range = step_->range; free_in_step(offset)) return scale_(range);
+  leave_step();
+  const Slice slice = live_.erase(offset);
+  const std::uint32_t next = matcher_.next();
+  if (slice.slot != no_slot) {
+    const std::uint32_t traced_next = schedule_.slots[slice.slot].next_after_free;
+    if (traced_next > next) count(Deviation::early_free, slice.slot);
+    matcher_.hint(traced_next);
+  }
+  if (next > top_lag) {
+    const std::uint64_t needed = schedule_.steps[schedule_.slots[next - top_lag].step].top;
+    top_ = std::min(top_, std::max(scale_(needed), live_.top()));
+  }
+  return slice.range;
+}
+
+Range Replay::free_remote(std::uint64_t offset) {
+  leave_step();
+  const Slice slice = live_.erase(offset);
+  count(Deviation::remote_free, slice.slot);
+  return slice.range;
+}
+
+// Prefers the visit that comes next, then any whose slots are free: in a loop, that is an earlier
+// iteration with the same live slices.
+void Replay::seek(std::uint32_t node) {
+  if (schedule_.visits.empty()) return;
+  leave_step();
+  const auto found = schedule_.visits.find(node);
+  if (found == schedule_.visits.end()) {
+    matcher_.resume(matcher_.next(), {});
+    return;
+  }
+  const auto& visits = found->second;
+  const std::size_t upcoming =
+      std::ranges::lower_bound(visits, matcher_.next(), {}, &Schedule::Visit::first_slot) -
+      visits.begin();
+  const auto is_free = [&](Schedule::Visit visit) {
+    for (std::uint32_t slot = visit.first_slot; slot < visit.end_slot; ++slot) {
+      const Range range = scale_(schedule_.slots[slot].range);
+      if (range.size() > 0 && !live_.is_free(range)) return false;
+    }
+    return visit.first_slot < visit.end_slot;
+  };
+  Schedule::Visit chosen = visits[upcoming % visits.size()];
+  for (std::size_t tried = 0; tried < std::min(visits.size(), max_visits_tried); ++tried) {
+    if (const auto visit = visits[(upcoming + tried) % visits.size()]; is_free(visit)) {
+      chosen = visit;
+      break;
+    }
+  }
+  matcher_.resume(chosen.first_slot, chosen);
+}
+
+LiveSlices& Replay::finish() {
+  if (in_step() && step_->kind == Kind::end) return live_;
+  leave_step();
+  // With nodes, a run that ends early took another branch, which is no deviation.
+  if (schedule_.visits.empty() && matcher_.next() < schedule_.slots.size()) {
+    count(Deviation::missing_allocation, matcher_.next());
+  }
+  return live_;
+}
+
+bool Replay::check_invariants() const {
+  std::uint64_t end = 0;
+  for (const Slice& slice : live_) {
+    if (slice.range.begin < end || slice.range.size() == 0) return false;
+    end = slice.range.end;
+  }
+  return end <= top_ && (!in_step() || end == 0);
+}
+
+}  // namespace memplan::detail

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "plans/plan_builder.h"
+#include "plans/plan_table.h"
+#include "run/plan_files.h"
+#include "run/run_owner.h"
+#include "run/run_state.h"
+#include "run/totals.h"
+
+namespace memplan::detail {
+
+/// One model: it gives each run a plan from its table, and each trace to its builder. Thread-safe.
+class ModelState final : public RunOwner, public std::enable_shared_from_this<ModelState> {
+ public:
+  using MakeOriginSource = std::unique_ptr<OriginSource> (*)();
+
+  /// Takes resolved options. `libtorch` is the version that traces are stamped with.
+  ModelState(Runtime& runtime, Options options, std::string libtorch,
+             MakeOriginSource make_origin_source);
+
+  /// Null if no run can be opened.
+  std::shared_ptr<RunState> open(Request request) noexcept;
+
+  RunSetup prepare(const Request& request) override;
+  void finish(const Request& request, RunReport& run) override;
+
+  std::vector<Plan> plans() const;
+  Stats stats() const;
+
+  const Options& options() const { return options_; }
+  const Log& log() const { return log_; }
+  PlanBuilder& builder() { return *builder_; }
+  PlanFiles& files() { return files_; }
+
+ private:
+  const Options options_;
+  const std::string libtorch_;
+  const MakeOriginSource make_origin_source_;
+  const Log log_;
+  const std::shared_ptr<PlanTable> table_;
+  const std::shared_ptr<PlanBuilder> builder_;
+  PlanFiles files_;
+  Totals totals_;
+};
+
+}  // namespace memplan::detail

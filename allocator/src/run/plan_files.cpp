@@ -1,0 +1,68 @@
+#include "run/plan_files.h"
+
+#include <algorithm>
+
+#include "memplan/error.h"
+#include "memplan/files.h"
+
+namespace memplan::detail {
+namespace {
+
+std::string describe(const Environment& environment) {
+  return "LibTorch " + environment.libtorch + " with " + std::to_string(environment.threads) +
+         " intra-op thread" + (environment.threads == 1 ? "" : "s");
+}
+
+bool serves_same_requests(const Plan& one, const Plan& other) {
+  return one.trace.environment == other.trace.environment && one.trace.shape == other.trace.shape;
+}
+
+bool holds_plans(const std::filesystem::path& path) try {
+  return std::filesystem::is_regular_file(path) && !load_plans(path).empty();
+} catch (const Error&) {
+  return false;
+}
+
+}  // namespace
+
+PlanFiles::Loaded PlanFiles::load(const std::filesystem::path& path, const Environment& here) {
+  Loaded loaded;
+  std::vector<std::shared_ptr<const Plan>> skipped;
+  for (Plan& plan : load_plans(path)) {
+    const Environment& there = plan.trace.environment;
+    if (there == here && loaded.schedules.size() < max_plans_) {
+      loaded.schedules.push_back(std::make_shared<Schedule>(std::move(plan)));
+      continue;
+    }
+    loaded.skipped.push_back(there == here ? "the file holds more than max_plans"
+                                           : "it was made for " + describe(there) +
+                                                 ", and this is " + describe(here));
+    skipped.push_back(std::make_shared<Plan>(std::move(plan)));
+  }
+  if (skipped.empty()) return loaded;
+  log_.warn("tracing replaces " + std::to_string(skipped.size()) + " of the plans in " +
+            path.string() + ": " + loaded.skipped.front());
+  const std::lock_guard guard(mutex_);
+  std::erase_if(skipped_, [&](const auto& earlier) {
+    return std::ranges::any_of(
+        skipped, [&](const auto& plan) { return serves_same_requests(*plan, *earlier); });
+  });
+  skipped_.insert(skipped_.end(), skipped.begin(), skipped.end());
+  return loaded;
+}
+
+void PlanFiles::save(std::vector<Plan> plans, const std::filesystem::path& path) const {
+  // A process that has learnt nothing must not replace what another has.
+  if (plans.empty() && holds_plans(path)) return;
+  Lock lock(mutex_);
+  auto skipped = skipped_;
+  lock.unlock();
+  std::erase_if(skipped, [&](const auto& earlier) {
+    return std::ranges::any_of(
+        plans, [&](const Plan& plan) { return serves_same_requests(plan, *earlier); });
+  });
+  for (const auto& plan : skipped) plans.push_back(*plan);
+  save_plans(plans, path);
+}
+
+}  // namespace memplan::detail

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "replay/run_report.h"
+#include "replay/scale.h"
+#include "run/recorder.h"
+#include "run/runtime.h"
+
+namespace memplan::detail {
+
+/// What is known of a request before it runs.
+struct Request {
+  InputShape shape;
+  int threads = 0;
+};
+
+/// What a run is to do. It may replay, record, do both or do neither.
+struct RunSetup {
+  std::shared_ptr<const Schedule> schedule;
+  Stretch stretch;
+  std::optional<std::uint64_t> max_trace_events;  ///< Set to record.
+  std::unique_ptr<OriginSource> origins;
+};
+
+/// A model, or an allocator that is used by hand. Its open runs keep it alive.
+class RunOwner {
+ public:
+  RunOwner(Runtime& runtime, const Options& options)
+      : runtime_(runtime), subscription_(runtime.upkeep, options) {}
+  virtual ~RunOwner() = default;
+
+  Runtime& runtime() const { return runtime_; }
+  std::uint64_t pool_budget() const { return subscription_.budget(); }
+
+  /// Called on the run's thread as it starts.
+  virtual RunSetup prepare(const Request& request) = 0;
+  /// Called once for each run that started, on the thread that closes it. What it throws is
+  /// dropped.
+  virtual void finish(const Request& request, RunReport& run) = 0;
+
+ private:
+  Runtime& runtime_;
+  const Upkeep::Subscription subscription_;
+};
+
+}  // namespace memplan::detail

@@ -1,0 +1,184 @@
+#include "run/run_state.h"
+
+#include <utility>
+
+#include "pool/scrub.h"
+
+namespace memplan::detail {
+namespace {
+
+// From this size, an allocation without a slot comes from the pool. malloc would map and fault it
+// anew each time, or keep the heap swollen after warm-up.
+constexpr std::uint64_t min_pool_allocation = 32 << 10;
+
+// Smaller ones suit malloc, and a small output there splits no part of the pool. But what warm-up
+// puts in the heap stays there beside the arena, so a run may hold only this much of it.
+constexpr std::uint64_t max_ordinary_bytes = 256 << 10;
+
+}  // namespace
+
+RunState::RunState(std::shared_ptr<RunOwner> owner, Request request)
+    : runtime_(owner->runtime()),
+      owner_identity_(owner.get()),
+      owner_(std::move(owner)),
+      request_(std::move(request)) {}
+
+void RunState::start() {
+  const Handover::Use use(handover_);
+  if (!use.granted()) return;
+  runtime_.background.start();
+  RunSetup setup = owner_->prepare(request_);
+  report_.schedule = std::move(setup.schedule);
+  if (report_.schedule) replay_.emplace(*report_.schedule, setup.stretch, report_.tally);
+  if (setup.max_trace_events) {
+    recorder_.emplace(*setup.max_trace_events, setup.origins.get());
+    if (setup.origins) setup.origins->start();
+    origins_ = std::move(setup.origins);
+  }
+  has_started_ = true;
+  if (replay_) lease_arena();
+  takes_hits_ = replay_ && !recorder_ && !scrubbing();
+}
+
+void RunState::lease_arena() {
+  const std::uint64_t size = std::max(replay_->top(), slot_alignment);
+  const Pool::Result result = runtime_.pool.open(lease_, size, owner_->pool_budget());
+  if (result == Pool::Result::granted) return;
+  replay_.reset();
+  report_.tally.count(result == Pool::Result::over_budget ? Deviation::over_budget
+                                                          : Deviation::arena_refused);
+  may_use_pool_ = false;
+}
+
+// The top falls last: above it, the bytes may be another run's at once.
+void RunState::retire(Range slice) {
+  if (scrubbing()) scrub(lease_.base() + slice.begin, slice.size());
+  lease_.lower_top(replay_->top());
+}
+
+void RunState::collect_remote_frees() {
+  if (!lease_.has_remote_frees()) return;
+  for (RemoteFree* freed = runtime_.pool.take_remote_frees(lease_); freed != nullptr;) {
+    const std::uint64_t offset = offset_of(freed);
+    freed = freed->next;
+    retire(replay_->free_remote(offset));
+  }
+}
+
+void* RunState::allocate(std::uint64_t size) noexcept {
+  const Handover::Use use(handover_);
+  if (!use.granted()) return nullptr;
+  if (replay_) {
+    collect_remote_frees();
+    const std::uint64_t offset = replay_->allocate(size);
+    if (Replay::is_offset(offset)) {
+      void* const slice = lease_.base() + offset;
+      mark_live(slice, size);
+      if (recorder_) recorder_->allocated(slice, size);
+      return slice;
+    }
+    last_was_apart_ = offset == Replay::placed_apart;
+  }
+  const bool suits_malloc =
+      size < min_pool_allocation && ordinary_bytes_ + size <= max_ordinary_bytes;
+  return may_use_pool_ && !suits_malloc ? allocate_from_pool(size) : nullptr;
+}
+
+void* RunState::allocate_from_pool(std::uint64_t size) {
+  void* block = nullptr;
+  const Pool::Result result = runtime_.pool.allocate(size, owner_->pool_budget(), block);
+  if (result == Pool::Result::granted) {
+    note_unplanned(block, {size, last_was_apart_, false});
+  } else if (result == Pool::Result::over_budget &&
+             report_.tally.count_of(Deviation::over_budget) == 0) {
+    report_.tally.count(Deviation::over_budget);
+  }
+  return block;
+}
+
+void RunState::note_ordinary(void* pointer, std::uint64_t size) noexcept {
+  const Handover::Use use(handover_);
+  if (use.granted()) note_unplanned(pointer, {size, last_was_apart_, true});
+}
+
+void RunState::note_unplanned(void* pointer, Unplanned allocation) {
+  if (recorder_) recorder_->allocated(pointer, allocation.size);
+  if (allocation.is_ordinary) ordinary_bytes_ += allocation.size;
+  try {
+    // An entry that is already there was freed on another thread.
+    count_freed(std::exchange(unplanned_[pointer], allocation));
+  } catch (const std::bad_alloc&) {
+    count_freed(allocation);
+  }
+}
+
+void RunState::count_freed(const Unplanned& allocation) {
+  report_.tally.unplanned_bytes += allocation.size;
+  if (allocation.is_apart) report_.tally.apart_bytes += allocation.size;
+  if (allocation.is_ordinary) ordinary_bytes_ -= allocation.size;
+}
+
+bool RunState::free(void* pointer) noexcept {
+  const Handover::Use use(handover_);
+  if (!use.granted()) return false;
+  if (recorder_) recorder_->freed(pointer);
+  if (replay_ && offset_of(pointer) < replay_->top()) {
+    retire(replay_->free(offset_of(pointer)));
+    return true;
+  }
+  if (const auto entry = unplanned_.extract(pointer)) count_freed(entry.mapped());
+  return false;
+}
+
+void RunState::enter_node(std::uint32_t node) noexcept {
+  const Handover::Use use(handover_);
+  if (!use.granted()) return;
+  if (replay_) replay_->enter_node(node);
+  if (recorder_) recorder_->entered(node);
+}
+
+void RunState::close(bool completed, bool thread_is_exiting) noexcept {
+  if (!handover_.has_ended()) handover_.end(completed);
+  try {
+    if (origins_ && !thread_is_exiting) origins_->stop();
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): it only costs time.
+  }
+  if (handover_.take()) wind_up();
+}
+
+void RunState::close_from_elsewhere(bool completed) noexcept {
+  handover_.end(completed);
+  if (handover_.take_from_elsewhere(runtime_.system)) wind_up();
+}
+
+void RunState::return_arena() {
+  collect_remote_frees();
+  LiveSlices& live = replay_->finish();
+  runtime_.pool.close(lease_, live);
+  for (const Slice& slice : live) replay_->count(Deviation::escaped, slice.slot);
+  for (const Slice& slice : live) {
+    if (slice.slot != no_slot) report_.escaped_slots.push_back(slice.slot);
+  }
+}
+
+void RunState::wind_up() noexcept {
+  if (has_started_) try {
+      report_.completed = handover_.has_completed();
+      report_.replayed = replay_.has_value();
+      report_.traced = recorder_.has_value();
+      if (replay_) return_arena();
+      for (const auto& [pointer, kept] : unplanned_) report_.tally.output_bytes += kept.size;
+      if (recorder_) report_.trace = recorder_->take();
+      owner_->finish(request_, report_);
+    } catch (...) {  // NOLINT(bugprone-empty-catch): lost statistics must not fail the request.
+    }
+  // A handle, or an idle thread, may hold this object for long.
+  replay_.reset();
+  recorder_.reset();
+  unplanned_ = decltype(unplanned_)();
+  report_.trace.reset();
+  report_.schedule.reset();
+  owner_.reset();
+}
+
+}  // namespace memplan::detail

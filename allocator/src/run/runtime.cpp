@@ -1,0 +1,17 @@
+#include "run/runtime.h"
+
+namespace memplan::detail {
+
+Runtime& process_runtime() {
+  static Runtime& runtime =
+      *new Runtime(linux_system(), [] { process_runtime().background.stop_jobs(); });
+  return runtime;
+}
+
+namespace {
+
+// Made at load, so that no fork() can catch another thread inside its initialisation.
+[[maybe_unused]] const Runtime& runtime_at_load = process_runtime();
+
+}  // namespace
+}  // namespace memplan::detail

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "base/background_thread.h"
+#include "base/system.h"
+#include "pool/pool.h"
+#include "pool/upkeep.h"
+
+namespace memplan::detail {
+
+/// What all models share. It must outlive them, their runs and their tensors.
+struct Runtime {
+  explicit Runtime(System& its_system, void (*at_exit)() = nullptr)
+      : system(its_system),
+        pool(system, [this] { upkeep.note_growth(); }),
+        upkeep(system, pool, [this] { background.wake(); }),
+        background(system, [this] { return upkeep.do_what_is_due(); }, at_exit) {}
+
+  System& system;
+  Pool pool;
+  Upkeep upkeep;
+  BackgroundThread background;  // Last, so that it stops before the others go.
+};
+
+/// The one on the real system. Never destroyed: tensors are freed during exit.
+Runtime& process_runtime();
+
+}  // namespace memplan::detail

@@ -1,0 +1,107 @@
+#include "installed_allocator.h"
+
+#include <c10/core/CPUAllocator.h>
+
+#include <cstring>
+
+#include "memplan/error.h"
+#include "memplan/run_allocator.h"
+#include "run/router.h"
+
+namespace memplan {
+namespace {
+
+struct LibTorch {
+  using Data = c10::DataPtr;
+
+  // Written once, before the router is installed.
+  static inline constinit detail::Pool* shared_pool = nullptr;
+  static inline constinit c10::Allocator* ordinary = nullptr;
+  static inline constinit c10::DeleterFnPtr ordinary_deleter = nullptr;
+
+  static detail::Pool& pool() { return *shared_pool; }
+
+  // oneDNN's raw allocations need the data and the context to be equal.
+  static Data own(void* pointer) {
+    return {pointer, pointer, detail::Router<LibTorch>::free, c10::Device(c10::DeviceType::CPU)};
+  }
+
+  static Data allocate_ordinary(std::size_t size) { return ordinary->allocate(size); }
+
+  static void* disown(Data& data) {
+    const bool is_raw = data.get() == data.get_context() && data.get_deleter() == ordinary_deleter;
+    return is_raw ? data.release_context() : nullptr;
+  }
+
+  static void free_ordinary(void* pointer) {
+    if (ordinary_deleter != nullptr) ordinary_deleter(pointer);
+  }
+
+  static bool is_profiling() {
+    return c10::memoryProfilingEnabled() || FLAGS_caffe2_report_cpu_memory_usage;
+  }
+  [[gnu::noinline]] static void report_allocation(void* pointer, std::size_t size) {
+    c10::profiledCPUMemoryReporter().New(pointer, size);
+  }
+  static void report_free(void* pointer) { c10::profiledCPUMemoryReporter().Delete(pointer); }
+};
+
+using Router = detail::Router<LibTorch>;
+
+class InstalledAllocator final : public RunAllocator {
+ public:
+  InstalledAllocator() : RunAllocator(NotInstalling{}) {
+    LibTorch::shared_pool = &detail::process_runtime().pool;
+    LibTorch::ordinary = c10::GetCPUAllocator();
+    LibTorch::ordinary_deleter = LibTorch::ordinary->raw_deleter();
+    // LibTorch ignores a priority below the current one, and does not tell what that is.
+    for (int priority = 0; priority <= UINT8_MAX && c10::GetCPUAllocator() != this; ++priority) {
+      c10::SetCPUAllocator(this, priority);
+    }
+    if (c10::GetCPUAllocator() != this) throw Error("LibTorch did not accept memplan's allocator");
+  }
+};
+
+// Never destroyed: a storage calls its allocator again on resize_, even during exit.
+InstalledAllocator& installed_allocator() {
+  static InstalledAllocator& allocator = *new InstalledAllocator;
+  return allocator;
+}
+
+}  // namespace
+
+RunAllocator::RunAllocator() {
+  installed_allocator();
+}
+
+c10::DataPtr RunAllocator::allocate(std::size_t size) MEMPLAN_ALLOCATE_CONST {
+  return Router::allocate(size);
+}
+
+c10::DeleterFnPtr RunAllocator::raw_deleter() const {
+  return LibTorch::ordinary_deleter != nullptr ? Router::free : nullptr;
+}
+
+#if MEMPLAN_HAS_COPY_ON_WRITE
+void RunAllocator::copy_data(void* to, const void* from, std::size_t size) const {
+  if (size > 0) LibTorch::ordinary->copy_data(to, from, size);
+}
+
+bool RunAllocator::is_simple_data_ptr(const c10::DataPtr& data) const {
+  return data.get_deleter() == Router::free || LibTorch::ordinary->is_simple_data_ptr(data);
+}
+#else
+void RunAllocator::copy_data(void* to, const void* from, std::size_t size) const {
+  if (size > 0) std::memcpy(to, from, size);
+}
+#endif
+
+void detail::install_allocator() {
+  installed_allocator();
+}
+
+bool detail::allocator_is_current() {
+  return c10::GetCPUAllocator() == &installed_allocator();
+}
+
+}  // namespace memplan

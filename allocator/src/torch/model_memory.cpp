@@ -1,0 +1,82 @@
+#include "memplan/model_memory.h"
+
+#include "base/options.h"
+#include "installed_allocator.h"
+#include "memplan/torch_compat.h"
+#include "operator_names.h"
+#include "request.h"
+#include "run/model_state.h"
+
+namespace memplan {
+namespace {
+
+void warn_once_if_replaced(const detail::Log& log) {
+  static constinit std::atomic<bool> warned{false};  // Relaxed: it publishes no data.
+  if (detail::allocator_is_current() || warned.exchange(true, std::memory_order_relaxed)) return;
+  log.warn("another CPU allocator was installed after memplan's. Only what it forwards is planned");
+}
+
+}  // namespace
+
+ModelMemory::ModelMemory(Options options)
+    : state_(std::make_shared<detail::ModelState>(
+          detail::process_runtime(), detail::resolve_options(std::move(options)), TORCH_VERSION,
+          [] { return detail::watch_operators({}); })) {
+  if (state_->options().enabled) detail::install_allocator();
+}
+
+ModelMemory::~ModelMemory() {
+  state_->builder().cancel();
+}
+
+Run ModelMemory::run(Inputs inputs) {
+  if (!state_->options().enabled) return {};
+  warn_once_if_replaced(state_->log());
+  return Run(state_->open(detail::request_of(inputs)));
+}
+
+Run ModelMemory::run() {
+  return run(Inputs());
+}
+
+void ModelMemory::wait_for_plans() {
+  state_->builder().wait();
+}
+
+Stats ModelMemory::stats() const {
+  return state_->stats();
+}
+
+const Options& ModelMemory::options() const {
+  return state_->options();
+}
+
+void ModelMemory::trim() {
+  state_->runtime().pool.trim();
+}
+
+void ModelMemory::save(const std::filesystem::path& path) {
+  if (!state_->options().enabled && stats().plans == 0 && std::filesystem::exists(path)) return;
+  wait_for_plans();
+  state_->files().save(plans(), path);
+}
+
+LoadResult ModelMemory::load(const std::filesystem::path& path) {
+  auto [schedules, skipped] = state_->files().load(path, detail::current_environment());
+  for (const auto& schedule : schedules) state_->builder().adopt_loaded(schedule);
+  return {schedules.size(), std::move(skipped)};
+}
+
+std::vector<Plan> ModelMemory::plans() const {
+  return state_->plans();
+}
+
+void ModelMemory::add_plan(Plan plan) {
+  state_->builder().adopt_loaded(std::make_shared<detail::Schedule>(std::move(plan)));
+}
+
+void ModelMemory::add_trace(Trace trace) {
+  state_->builder().build_now(std::move(trace));
+}
+
+}  // namespace memplan

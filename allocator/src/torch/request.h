@@ -1,0 +1,13 @@
+#pragma once
+
+#include "memplan/inputs.h"
+#include "run/run_owner.h"
+
+namespace memplan::detail {
+
+/// Its shape is all zeros if there are no inputs.
+Request request_of(Inputs inputs);
+
+Environment current_environment();
+
+}  // namespace memplan::detail

@@ -1,0 +1,132 @@
+#pragma once
+
+#include <sys/mman.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <vector>
+
+#include "base/hash.h"
+#include "base/range.h"
+#include "base/system.h"
+
+namespace memplan::test {
+
+/// A system with a clock that tests move, and calls that fail on demand. Its pages are real, so a
+/// stray access faults, and it aborts on a call that names the wrong ones. Its atomics are relaxed,
+/// so that it hides no race from ThreadSanitizer.
+class FakeSystem final : public detail::System {
+ public:
+  enum Call : unsigned { maps = 1, unmaps = 2, discards = 4, fences = 8, threads = 16, all = 31 };
+  static constexpr std::uint64_t room = std::uint64_t{4} << 30;
+
+  FakeSystem()
+      : reserved_(reserve(nullptr, room + detail::huge_page_bytes, 0)),
+        base_(reinterpret_cast<std::byte*>(detail::round_up(
+            reinterpret_cast<std::uintptr_t>(reserved_), detail::huge_page_bytes))) {}
+  ~FakeSystem() override { munmap(reserved_, room + detail::huge_page_bytes); }
+
+  /// Makes one in `one_in` of these calls fail. At first, only starting a thread does.
+  void fail(unsigned calls, unsigned one_in = 1) {
+    failing_.store(calls, relaxed);
+    one_in_.store(one_in, relaxed);
+  }
+  void pass(double seconds) { now_.store(now_.load(relaxed) + seconds, relaxed); }
+
+  std::uint64_t mapped_bytes() const { return mapped_bytes_.load(relaxed); }
+  bool is_mapped(const void* byte) const { return state_of(byte).load(relaxed) != unmapped; }
+  bool is_huge(const void* byte) const { return state_of(byte).load(relaxed) == huge; }
+
+  std::function<void()> on_call = [] {};
+
+  std::uint64_t page_bytes() override { return page_bytes_; }
+  std::uint64_t memory_bytes() override { return room; }
+  detail::Seconds now() override { return detail::Seconds(now_.load(relaxed)); }
+  std::byte* far_address() override { return fails(maps) ? nullptr : base_; }
+
+  Mapping map(std::byte* at, std::uint64_t size) override {
+    if (at + size > base_ + room) return Mapping::refused;
+    if (fails(maps)) return draw() % 2 == 0 && one_in_ > 1 ? Mapping::occupied : Mapping::refused;
+    change(at, size, false, small);
+    mapped_bytes_.fetch_add(size, relaxed);
+    if (mprotect(at, size, PROT_READ | PROT_WRITE) != 0) std::abort();
+    return Mapping::done;
+  }
+  bool unmap(std::byte* at, std::uint64_t size) override {
+    if (fails(unmaps)) return false;
+    change(at, size, true, unmapped);
+    mapped_bytes_.fetch_sub(size, relaxed);
+    return reserve(at, size, MAP_FIXED) == at;
+  }
+  bool discard(std::byte* at, std::uint64_t size) override {
+    if (fails(discards)) return false;
+    change(at, size, true, small);
+    return real_.discard(at, size);
+  }
+  bool has_room_for(std::uint64_t size) override { return !fails(maps) && size < room; }
+
+  void prefer_small_pages(std::byte* at, std::uint64_t size) override { advise(at, size, small); }
+  void prefer_huge_pages(std::byte* at, std::uint64_t size) override { advise(at, size, huge); }
+  void move_to_huge_pages(std::byte* at, std::uint64_t size) override { advise(at, size, huge); }
+  std::uint64_t written_bytes(std::byte* huge_page) override {
+    on_call();
+    return real_.written_bytes(huge_page);
+  }
+
+  bool start_thread(std::function<void()> body) override {
+    return !fails(threads) && real_.start_thread(std::move(body));
+  }
+  bool fence_all_threads() override { return !fails(fences) && real_.fence_all_threads(); }
+
+ private:
+  enum Page : std::uint8_t { unmapped, small, huge };
+  static constexpr auto relaxed = std::memory_order_relaxed;
+
+  static void* reserve(void* at, std::uint64_t size, int flags) {
+    void* const got =
+        mmap(at, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | flags, -1, 0);
+    if (got == MAP_FAILED) std::abort();
+    madvise(got, size, MADV_NOHUGEPAGE);
+    return got;
+  }
+
+  std::uint64_t draw() {
+    std::uint64_t hash = 0;
+    detail::mix(hash, draws_.fetch_add(1, relaxed));
+    return hash >> 32;
+  }
+  bool fails(Call call) {
+    on_call();
+    return (failing_.load(relaxed) & call) != 0 && draw() % one_in_.load(relaxed) == 0;
+  }
+
+  std::atomic<Page>& state_of(const void* byte) const {
+    return pages_.at((static_cast<const std::byte*>(byte) - base_) / page_bytes_);
+  }
+  void change(std::byte* at, std::uint64_t size, bool was_mapped, Page to) {
+    for (std::uint64_t done = 0; done < size; done += page_bytes_) {
+      if ((state_of(at + done).exchange(to, relaxed) != unmapped) != was_mapped) std::abort();
+    }
+  }
+  // Advice may come late, when the pages have gone.
+  void advise(std::byte* at, std::uint64_t size, Page to) {
+    on_call();
+    for (std::uint64_t done = 0; done < size; done += page_bytes_) {
+      Page other = to == huge ? small : huge;
+      state_of(at + done).compare_exchange_strong(other, to, relaxed);
+    }
+  }
+
+  detail::System& real_ = detail::linux_system();
+  const std::uint64_t page_bytes_ = real_.page_bytes();
+  void* const reserved_;
+  std::byte* const base_;
+  mutable std::vector<std::atomic<Page>> pages_{room / page_bytes_};
+  std::atomic<std::uint64_t> mapped_bytes_{0};
+  std::atomic<std::uint64_t> draws_{0};
+  std::atomic<unsigned> failing_{threads};
+  std::atomic<unsigned> one_in_{1};
+  std::atomic<double> now_{0};
+};
+
+}  // namespace memplan::test

@@ -1,0 +1,39 @@
+# The Python package, importable from the build tree with PYTHONPATH=BUILD/python.
+
+set(package ${PROJECT_BINARY_DIR}/python/memplan)
+file(GLOB python_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_LIST_DIR}/memplan
+  ${CMAKE_CURRENT_LIST_DIR}/memplan/*.py ${CMAKE_CURRENT_LIST_DIR}/memplan/py.typed)
+foreach(file IN LISTS python_files)
+  configure_file(${CMAKE_CURRENT_LIST_DIR}/memplan/${file} ${package}/${file} COPYONLY)
+endforeach()
+file(GENERATE OUTPUT ${package}/_build.py CONTENT
+"VERSION = \"${PROJECT_VERSION}\"
+TORCH_VERSION = \"${Torch_VERSION}\"
+LIBRARY = \"$<TARGET_SONAME_FILE_NAME:memplan_torch_ops>\"
+")
+file(CREATE_LINK ${CMAKE_LIBRARY_OUTPUT_DIRECTORY} ${package}/lib SYMBOLIC)
+
+# One Python field for each entry of a list in the C++ headers. The rest of the arguments are pairs
+# of a C++ type and its Python annotation.
+function(memplan_python_fields result header)
+  set(path ${PROJECT_SOURCE_DIR}/allocator/include/memplan/${header})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
+  file(STRINGS ${path} entries REGEX "^MEMPLAN_")
+  foreach(entry IN LISTS entries)
+    string(REGEX MATCH "\\(([^,]+), ([a-z_]+)" _ "${entry}")
+    list(FIND ARGN ${CMAKE_MATCH_1} index)
+    if(index EQUAL -1)
+      message(FATAL_ERROR "${header}: ${CMAKE_MATCH_1} has no Python type")
+    endif()
+    math(EXPR index "${index} + 1")
+    list(GET ARGN ${index} annotation)
+    string(APPEND fields "    ${CMAKE_MATCH_2}: ${annotation}\n")
+  endforeach()
+  set(${result} "${fields}" PARENT_SCOPE)
+endfunction()
+
+memplan_python_fields(option_fields option_list.h
+  bool bool  double float  std::string str  std::uint64_t "int | str")
+memplan_python_fields(stat_fields stat_list.h
+  std::uint64_t "int = 0"  CountsByName "dict[str, int] = field(default_factory=dict)")
+configure_file(${CMAKE_CURRENT_LIST_DIR}/declared.py.in ${package}/_declared.py @ONLY)
