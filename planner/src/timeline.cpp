@@ -16,6 +16,8 @@ Timeline::Timeline(std::span<const Buffer> buffers) {
     uppers.push_back(upper);
   };
   pieces_.reserve(buffers.size());
+  lowers.reserve(buffers.size());
+  uppers.reserve(buffers.size());
   starts_.push_back(0);
   for (const Buffer& buffer : buffers) {
     std::int64_t time = buffer.lower;

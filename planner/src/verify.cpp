@@ -69,6 +69,8 @@ void check_each(std::span<const Buffer> buffers, const BufferNamer& namer) {
 // Finds two buffers that hold one byte at one time, by a sweep over time.
 class OverlapCheck {
  public:
+  void reserve(std::size_t buffers) { holds_.reserve(buffers); }
+
   void add(std::size_t index, const Buffer& buffer, std::uint64_t offset) {
     std::int64_t time = buffer.lower;
     for (const Gap& gap : buffer.gaps) {
@@ -134,6 +136,7 @@ std::uint64_t verify_offsets(std::span<const Buffer> buffers,
   }
   check_each(buffers, namer);
   OverlapCheck check;
+  check.reserve(buffers.size());
   std::uint64_t peak = 0;
   for (std::size_t i = 0; i < buffers.size(); ++i) {
     const Buffer& buffer = buffers[i];

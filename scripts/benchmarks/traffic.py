@@ -1,5 +1,7 @@
 """Several workers on one model: with varying shapes, and with far more workers than cores."""
 
+from statistics import geometric_mean
+
 from benchmarks.bench import Bench, peers_of
 from benchmarks.tables import header, interval, megabytes, row
 
@@ -53,6 +55,7 @@ def crowd(bench: Bench) -> None:
     header(
         "model", "workers", "throughput / jemalloc", "/ tcmalloc", "p99 ms", "jemalloc", "tcmalloc"
     )
+    p99_ratios = []
     for model in CROWD_MODELS:
         for workers in (32, 64):
             traffic = ("--input", "1,3,128,128", "--workers", workers, "--warm-up", 2 * workers)
@@ -63,9 +66,14 @@ def crowd(bench: Bench) -> None:
                 rounds=max(2, 12 * bench.rounds // workers),
             )
             peers = [arms["jemalloc"], arms["tcmalloc"]]
+            p99_ratios.append(arms["memplan"]["p99_seconds"] / arms["tcmalloc"]["p99_seconds"])
             row(
                 model,
                 workers,
                 *(interval(arm["memplan_against"]["throughput"]) for arm in peers),
                 *(f"{arm['p99_seconds'] * 1000:.0f}" for arm in [arms["memplan"], *peers]),
             )
+    print(
+        f"\np99 over tcmalloc's: geometric mean {geometric_mean(p99_ratios):.2f},",
+        f"from {min(p99_ratios):.2f} to {max(p99_ratios):.2f}.",
+    )

@@ -121,6 +121,32 @@ TEST_F(Pool, ReportsWhatTheSystemDidNotTakeBack) {
   }
 }
 
+// What it mapped is judged against the bytes in use now, not when the request began.
+TEST_F(Pool, GrowsWhileOthersGrowItDuringASystemCall) {
+  char* const idle_block = allocate(24 * mebibyte);
+  std::vector<char*> blocks = {allocate(64)};
+  pool.free(idle_block);
+  bool is_first_call = true;
+  system.on_call = [&] {
+    if (std::exchange(is_first_call, false)) blocks.push_back(allocate(400 * mebibyte));
+  };
+  blocks.push_back(allocate(25 * mebibyte));
+  ASSERT_EQ(blocks.size(), 3);
+  for (char* const block : blocks) EXPECT_TRUE(pool.free(block));
+}
+
+TEST_F(Pool, TrimWaitsForPagesThatAnotherThreadIsGivingBack) {
+  pool.free(allocate(8 * mebibyte));
+  std::atomic<bool> is_in_call = false;
+  system.on_call = [&] {
+    if (!is_in_call.exchange(true)) std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  };
+  const std::jthread other([&] { pool.trim(); });
+  while (!is_in_call) std::this_thread::yield();
+  pool.trim();
+  EXPECT_EQ(system.mapped_bytes(), 0);
+}
+
 TEST_F(Pool, APointerInOneOfItsHolesIsNotItsOwn) {
   char* const large = allocate(8 * mebibyte);
   char* const held = allocate(64);

@@ -63,6 +63,28 @@ TEST_F(Runs, ANestedOneOfTheSameModelStartsOnlyIfItOutlastsTheOuter) {
   EXPECT_EQ(model->stats().runs, 2);
 }
 
+TEST_F(Runs, ThoseClosedElsewhereDoNotPileUpBeneathOpenOnes) {
+  const std::array models = {model, make_model()};
+  auto previous = model->open({});
+  for (int request = 1; request < 20; ++request) {
+    const auto next = models[request % 2]->open({});
+    std::thread([&] { detail::close_run(*previous, true); }).join();
+    previous = next;
+  }
+  EXPECT_EQ(previous->outer->outer, nullptr);
+  detail::close_run(*previous, true);
+  EXPECT_EQ(detail::current_run(), nullptr);
+}
+
+TEST_F(Runs, APlanWhoseArenaIsAlwaysRefusedIsReplaced) {
+  model = make_model({.log_level = "off"});
+  warm_up(*model, chain(4, 1 << 20));
+  sandbox.pool.trim();
+  sandbox.system.fail(FakeSystem::all);
+  for (int round = 0; round < 8; ++round) warm_up(*model, chain(4, 64));
+  EXPECT_LT(model->stats().arena_bytes, 1024);
+}
+
 TEST_F(Runs, WarmUpLeavesLittleInTheHeap) {
   Program program;
   for (int id = 0; id < 1000; ++id) program.push_back({Action::allocate, id, 16 << 10});

@@ -64,6 +64,7 @@ class FakeSystem final : public detail::System {
     return real_.discard(at, size);
   }
   bool has_room_for(std::uint64_t size) override { return !fails(maps) && size < room; }
+  void trim_heap() override { on_call(); }
 
   void prefer_small_pages(std::byte* at, std::uint64_t size) override { advise(at, size, small); }
   void prefer_huge_pages(std::byte* at, std::uint64_t size) override { advise(at, size, huge); }

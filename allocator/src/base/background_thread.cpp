@@ -30,7 +30,7 @@ void BackgroundThread::stop_jobs() {
 
 void BackgroundThread::reset_in_child() {
   // Both point into the stacks of threads that do not exist here.
-  new (&changed_) std::condition_variable;
+  new (&changed_) std::condition_variable_any;
   new (&stopping_) std::stop_source;
   job_is_running_ = false;
   has_thread_.store(false, std::memory_order_relaxed);

@@ -54,7 +54,7 @@ class BackgroundThread {
   std::atomic<bool> has_thread_{false};  // Relaxed: it publishes no data.
   std::stop_source stopping_;
 
-  std::condition_variable changed_;
+  std::condition_variable_any changed_;
   std::list<Entry> jobs_;  // A job stays at the front while it runs.
   bool job_is_running_ = false;
   bool woken_ = false;

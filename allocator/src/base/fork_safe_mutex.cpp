@@ -1,9 +1,23 @@
 #include "base/fork_safe_mutex.h"
 
+#include <linux/futex.h>
 #include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <climits>
+#include <thread>
 
 namespace memplan::detail {
 namespace {
+
+// A few microseconds: longer than a holder needs, unless it has lost its core.
+constexpr int spins_before_sleep = 4096;
+
+// An errand is a system call or a few. The limit is for a stream of them that never pauses.
+constexpr std::chrono::microseconds errand_poll_interval{100};
+constexpr int max_errand_polls = 10'000;
 
 constinit std::mutex list_mutex;
 constinit ForkSafeMutex* first_mutex = nullptr;
@@ -25,9 +39,34 @@ ForkSafeMutex::~ForkSafeMutex() {
   if (next_ != nullptr) next_->previous_ = previous_;
 }
 
+void ForkSafeMutex::wait_and_lock() {
+  for (int spins = 0; spins < spins_before_sleep; ++spins) {
+    if (state_.load(std::memory_order_relaxed) == unlocked && try_lock()) return;
+  }
+  while (state_.exchange(awaited, std::memory_order_acquire) != unlocked) {
+    syscall(SYS_futex, &state_, FUTEX_WAIT_PRIVATE, awaited, nullptr);
+  }
+}
+
+// Not atomic::notify_all: the mutex may be destroyed by now, and only the kernel tolerates that.
+void ForkSafeMutex::wake_all() {
+  syscall(SYS_futex, &state_, FUTEX_WAKE_PRIVATE, INT_MAX);
+}
+
+void ForkSafeMutex::wait_for_errands() {
+  for (int polls = 0; errands_ > 0 && polls < max_errand_polls; ++polls) {
+    unlock();
+    std::this_thread::sleep_for(errand_poll_interval);
+    lock();
+  }
+}
+
 void ForkSafeMutex::before_fork() {
   list_mutex.lock();
-  for (auto* each = first_mutex; each != nullptr; each = each->next_) each->lock();
+  for (auto* each = first_mutex; each != nullptr; each = each->next_) {
+    each->lock();
+    each->wait_for_errands();
+  }
 }
 
 void ForkSafeMutex::after_fork_in_parent() {
@@ -37,6 +76,7 @@ void ForkSafeMutex::after_fork_in_parent() {
 
 void ForkSafeMutex::after_fork_in_child() {
   for (auto* each = first_mutex; each != nullptr; each = each->next_) {
+    each->errands_ = 0;
     if (each->in_child_) each->in_child_();
   }
   after_fork_in_parent();

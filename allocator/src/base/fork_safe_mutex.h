@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <mutex>
 
@@ -7,23 +8,62 @@ namespace memplan::detail {
 
 /// A mutex that fork() holds, so a child finds it free and its data whole.
 /// No thread may hold two of these at once: fork() takes them in any order.
-class ForkSafeMutex : public std::mutex {
+///
+/// It wakes all its waiters at once. std::mutex wakes one, which wakes the next when it gets a
+/// core. With many more threads than cores, the last in that chain waits for many time slices of
+/// each.
+class ForkSafeMutex {
  public:
+  /// Work that leaves the guarded data half changed while it lets go of the mutex. It is made and
+  /// destroyed with the mutex held, and takes no other.
+  class Errand {
+   public:
+    explicit Errand(ForkSafeMutex& mutex) : mutex_(mutex) { ++mutex_.errands_; }
+    Errand(const Errand&) = delete;
+    Errand& operator=(const Errand&) = delete;
+    ~Errand() { --mutex_.errands_; }
+
+   private:
+    ForkSafeMutex& mutex_;
+  };
+
   /// `in_child` runs in a new child process, while the mutex is still held.
   explicit ForkSafeMutex(std::function<void()> in_child = nullptr);
   ~ForkSafeMutex();
 
+  // Acquire and release, as any mutex.
+  bool try_lock() {
+    int expected = unlocked;
+    return state_.compare_exchange_strong(expected, locked, std::memory_order_acquire);
+  }
+  void lock() {
+    if (!try_lock()) wait_and_lock();
+  }
+  void unlock() {
+    if (state_.exchange(unlocked, std::memory_order_release) == awaited) wake_all();
+  }
+
+  /// With the mutex held, lets go of it until no errand is out, or for a second at most.
+  void wait_for_errands();
+
  private:
+  enum State : int { unlocked, locked, awaited };
+
   static void before_fork();
   static void after_fork_in_parent();
   static void after_fork_in_child();
 
+  void wait_and_lock();
+  void wake_all();
+
+  std::atomic<int> state_{unlocked};
+  int errands_ = 0;
   std::function<void()> in_child_;
   ForkSafeMutex* previous_ = nullptr;
   ForkSafeMutex* next_ = nullptr;
 };
 
-using Lock = std::unique_lock<std::mutex>;
+using Lock = std::unique_lock<ForkSafeMutex>;
 
 /// Lets go of a lock for a scope, so that no other thread waits for what happens in it.
 class Unlocked {

@@ -1,4 +1,5 @@
 #include <linux/membarrier.h>
+#include <malloc.h>
 #include <pthread.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -73,6 +74,8 @@ class LinuxSystem final : public System {
     void* const probe = map_anonymous(nullptr, size, 0);
     return probe != MAP_FAILED && munmap(probe, size) == 0;
   }
+
+  void trim_heap() override { malloc_trim(0); }
 
   void prefer_small_pages(std::byte* at, std::uint64_t size) override {
     madvise(at, size, MADV_NOHUGEPAGE);

@@ -37,6 +37,8 @@ class System {
   [[nodiscard]] virtual bool discard(std::byte* at, std::uint64_t size) = 0;
   /// Whether this much could be mapped now, anywhere.
   virtual bool has_room_for(std::uint64_t size) = 0;
+  /// Asks malloc to give its free pages back. It may hold malloc's locks for milliseconds.
+  virtual void trim_heap() = 0;
 
   // Advice: where it is ignored, the pages work all the same.
   virtual void prefer_small_pages(std::byte* at, std::uint64_t size) = 0;

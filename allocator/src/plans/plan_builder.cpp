@@ -8,6 +8,9 @@ namespace {
 
 using State = ShapeClass::State;
 
+// Planning a trace this long takes megabytes of heap, which no other thread would reuse.
+constexpr std::size_t min_events_to_trim_heap = 16'384;
+
 std::string_view reason_for(State asking, bool had_plan) {
   if (!had_plan) return "its shape class had none";
   switch (asking) {
@@ -36,6 +39,7 @@ void PlanBuilder::build_in_background(const ClassKey& key, Trace trace, State as
   background_.submit(this, [self = shared_from_this(), key, trace = std::move(trace), asking] {
     try {
       self->build(key, trace, asking);
+      self->trim_heap_after(trace);
     } catch (const std::exception& error) {
       self->table_->fail_planning(key);
       self->log_.warn(std::string("planning failed, and is tried again later: ") + error.what());
@@ -75,9 +79,14 @@ void PlanBuilder::build(const ClassKey& key, Trace trace, State asking) {
   }
   if (cancelled_.stop_requested()) return;
 
+  trim_heap_after(trace);
   const auto schedule = std::make_shared<Schedule>(Plan{std::move(trace), std::move(offsets)});
   if (table_->adopt(key, schedule, false)) pool_.end_warm_up(schedule->arena_bytes);
   announce(*schedule, reason_for(asking, earlier != nullptr));
+}
+
+void PlanBuilder::trim_heap_after(const Trace& planned) const {
+  if (planned.events.size() >= min_events_to_trim_heap) pool_.system().trim_heap();
 }
 
 void PlanBuilder::adopt_loaded(const std::shared_ptr<const Schedule>& schedule) {

@@ -32,6 +32,7 @@ class PlanBuilder : public std::enable_shared_from_this<PlanBuilder> {
 
  private:
   void build(const ClassKey& key, Trace trace, ShapeClass::State asking);
+  void trim_heap_after(const Trace& planned) const;
   void announce(const Schedule& schedule, std::string_view why) const;
 
   const Options options_;

@@ -53,7 +53,13 @@ struct PlanTable::Afterwards {
 };
 
 PlanTable::PlanTable(const Options& options, std::uint64_t pool_budget)
-    : max_plans_(options.max_plans), pool_budget_(pool_budget), log_(options.log_level) {}
+    : max_plans_(options.max_plans),
+      pool_budget_(pool_budget),
+      log_(options.log_level),
+      // A trace may have been on its way to the builder. If it had arrived, its plan still comes.
+      mutex_([this] {
+        for (auto& [key, shape_class] : classes_) shape_class.fail_planning();
+      }) {}
 
 bool PlanTable::note_shape(const InputShape& shape) {
   if (first_shapes_.size() <= max_fixed_shapes) first_shapes_.insert(shape.sizes);
@@ -123,8 +129,8 @@ void PlanTable::judge_plan(ShapeClass& shape_class, const RunReport& run, Afterw
     case ShapeClass::Verdict::useless:
       afterwards.info = "abandoned a plan: run after run, most bytes found no slot";
       break;
-    case ShapeClass::Verdict::over_budget:
-      afterwards.info = "abandoned a plan: its arena is larger than pool_budget";
+    case ShapeClass::Verdict::too_large:
+      afterwards.info = "abandoned a plan: pool_budget or the system has no room for its arena";
       break;
   }
   ++abandoned_;

@@ -112,13 +112,16 @@ void ShapeClass::note_replay(const Tally& tally) {
 }
 
 ShapeClass::Verdict ShapeClass::observe(const RunReport& run, std::uint64_t pool_budget) {
-  const bool too_large = schedule_->arena_bytes > pool_budget;
-  if (!run.replayed && !too_large) return Verdict::kept;
+  count_if(!run.replayed, streaks_.without_arena);
+  if (!run.replayed && schedule_->arena_bytes <= pool_budget &&
+      streaks_.without_arena < poor_runs_to_give_up) {
+    return Verdict::kept;
+  }
   if (state_ == State::on_trial) {
     if (run.replayed && fits_poorly(run.tally)) return give_up(Verdict::foreign);
     apply(Change::trial_passed);
   }
-  if (!run.replayed) return give_up(Verdict::over_budget);
+  if (!run.replayed) return give_up(Verdict::too_large);
   note_replay(run.tally);
   return streaks_.poor < poor_runs_to_give_up ? Verdict::kept : give_up(Verdict::useless);
 }

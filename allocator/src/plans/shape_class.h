@@ -23,7 +23,7 @@ class ShapeClass {
   };
 
   /// Why a plan was given up.
-  enum class Verdict : std::uint8_t { kept, foreign, useless, over_budget };
+  enum class Verdict : std::uint8_t { kept, foreign, useless, too_large };
 
   State state() const { return state_; }
   const std::shared_ptr<const Schedule>& schedule() const { return schedule_; }
@@ -64,6 +64,7 @@ class ShapeClass {
     std::uint32_t clean = 0;
     std::uint32_t departing = 0;
     std::uint32_t poor = 0;
+    std::uint32_t without_arena = 0;
     std::uint32_t small = 0;
     std::uint32_t freeing_apart = 0;
   };

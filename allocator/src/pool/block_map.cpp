@@ -6,6 +6,7 @@
 namespace memplan::detail {
 
 BlockMap::~BlockMap() {
+  unvisited_.clear();
   free_blocks_.clear();
   blocks_.clear_and_dispose(std::default_delete<Block>());
 }
@@ -13,7 +14,7 @@ BlockMap::~BlockMap() {
 Block* BlockMap::take(Range range) noexcept {
   Block* block = find(range.begin);
   if (block != nullptr) {
-    free_blocks_.erase(free_blocks_.iterator_to(*block));
+    unlist(*block);
     block->free = false;
   } else {
     block = new (std::nothrow) Block{.range = {end(), range.end}};
@@ -40,8 +41,13 @@ Block* BlockMap::split(Block& block, std::uint64_t offset) noexcept {
   return upper;
 }
 
+void BlockMap::unlist(Block& block) {
+  free_blocks_.erase(free_blocks_.iterator_to(block));
+  if (block.unvisited.is_linked()) unvisited_.erase(unvisited_.iterator_to(block));
+}
+
 void BlockMap::erase(Block& block) {
-  if (block.free) free_blocks_.erase(free_blocks_.iterator_to(block));
+  if (block.free) unlist(block);
   blocks_.erase_and_dispose(blocks_.iterator_to(block), std::default_delete<Block>());
 }
 
@@ -64,6 +70,7 @@ void BlockMap::free(Block& block) noexcept {
   block.free = true;
   block.lease = nullptr;
   free_blocks_.insert(block);
+  unvisited_.insert(block);
 }
 
 bool BlockMap::check_invariants() const {

@@ -20,6 +20,7 @@ struct Block {
   Lease* lease = nullptr;      ///< Set while a run hands out slices of the block.
   boost::intrusive::set_member_hook<> by_offset;
   boost::intrusive::set_member_hook<> by_size;
+  boost::intrusive::set_member_hook<> unvisited;
 };
 
 /// Divides the offsets [origin, end()) into used and free blocks.
@@ -47,13 +48,23 @@ class BlockMap {
     return offset >= origin_ && offset < end() ? &*std::prev(blocks_.upper_bound(offset)) : nullptr;
   }
 
-  /// Visits the free blocks by size and then offset, from those of `first`, and last all that lies
+  /// `unvisited` are those that no walk of that kind has passed since they were freed.
+  enum class Holes : std::uint8_t { all, unvisited };
+
+  /// Visits free blocks by size and then offset, from those of `first`, and last all that lies
   /// above end(). It stops when `visit` returns true.
   template <class Visit>
-  void visit_free(Range first, Visit visit) const {
-    for (auto block = free_blocks_.lower_bound({first.size(), first.begin});
-         block != free_blocks_.end(); ++block) {
-      if (visit(block->range)) return;
+  void visit_free(Holes holes, Range first, Visit visit) {
+    const SizeAndOffset::type key = {first.size(), first.begin};
+    if (holes == Holes::all) {
+      for (auto block = free_blocks_.lower_bound(key); block != free_blocks_.end(); ++block) {
+        if (visit(block->range)) return;
+      }
+    } else {
+      for (auto block = unvisited_.lower_bound(key); block != unvisited_.end();
+           block = unvisited_.erase(block)) {
+        if (visit(block->range)) return;
+      }
     }
     visit(Range{end(), UINT64_MAX});
   }
@@ -79,11 +90,13 @@ class BlockMap {
       Block, boost::intrusive::member_hook<Block, boost::intrusive::set_member_hook<>, Hook>,
       boost::intrusive::key_of_value<Key>>;
 
+  void unlist(Block& block);
   void erase(Block& block);
 
   const std::uint64_t origin_;
   Index<&Block::by_offset, Offset> blocks_;  // Owns them.
   Index<&Block::by_size, SizeAndOffset> free_blocks_;
+  Index<&Block::unvisited, SizeAndOffset> unvisited_;
   std::uint64_t used_bytes_ = 0;
 };
 

@@ -37,8 +37,12 @@ bool HugePages::look(Lock& lock) {
     dense_.insert({chunk, chunk + 1});
     if (vetoes_ > 0) continue;
     // Blocks may come and go meanwhile: the call changes no byte.
-    const Unlocked unlocked(lock);
+    const ForkSafeMutex::Errand errand(*lock.mutex());
+    moving_ = space_.pages_of({chunk, chunk + 1});
+    lock.unlock();
     space_.system().move_to_huge_pages(start, huge_page_bytes);
+    lock.lock();
+    moving_ = {};
   }
   return some_are_sparse;
 }

@@ -23,6 +23,11 @@ class HugePages {
   /// Looks at the chunks in use that are not known to be dense. True if some are still not.
   bool look(Lock& lock);
 
+  /// Such pages cannot be given back: the move would fill them again.
+  bool is_moving(Range pages) const {
+    return pages.begin < moving_.end && moving_.begin < pages.end;
+  }
+
   /// Notes that pages are leaving. Returns the pages of the dense chunks that they touch, which
   /// must go back to small pages: the kernel would fill each again around what stays.
   Range dissolve(Range pages);
@@ -43,6 +48,7 @@ class HugePages {
   const AddressSpace& space_;
   PageStates& states_;
   PageSet dense_;  // By chunk.
+  Range moving_;   // Pages. Only one thread looks.
   std::uint64_t credit_ = 0;
   int vetoes_ = 0;
 };

@@ -133,7 +133,9 @@ void Pages::choose_returns(Range free, Range only, const Allowance& allowance,
   Range pages = {std::max(free.begin == origin ? 0 : space_.page_above(free.begin + guard_bytes),
                           wanted.begin),
                  std::min(space_.page_below(end), wanted.end)};
-  const auto returnable = [&](std::uint64_t index) {
+  const auto returnable = [&](std::uint64_t index) -> std::uint64_t {
+    if (huge_pages_.is_moving({index * PageSet::word_bits, (index + 1) * PageSet::word_bits}))
+      return 0;
     return states_.mapped.word(index) & ~states_.unavailable.word(index) &
            ~(allowance.spares_fresh_pages ? states_.fresh.word(index) : 0);
   };
@@ -183,6 +185,7 @@ void Pages::return_to_system(Returns::Entry& entry) const {
 bool Pages::hand_back(Lock& lock, Returns& returns) noexcept {
   const std::span entries(returns.entries_.data(), std::exchange(returns.count_, 0));
   if (entries.empty()) return false;
+  const ForkSafeMutex::Errand errand(*lock.mutex());
   {
     const Unlocked unlocked(lock);
     for (Returns::Entry& entry : entries) return_to_system(entry);

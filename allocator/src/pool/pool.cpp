@@ -19,9 +19,9 @@ constexpr int max_places_tried = 3;
 Pool::Pool(System& system, std::function<void()> on_growth)
     : space_(system), on_growth_(std::move(on_growth)) {}
 
-Range Pool::best_fit(std::uint64_t size) const {
+Range Pool::best_fit(std::uint64_t size) {
   Range place;
-  blocks_.visit_free({0, size}, [&](Range free) {
+  blocks_.visit_free(BlockMap::Holes::all, {0, size}, [&](Range free) {
     place = pages_.place_in(free, size);
     return !place.empty();
   });
@@ -58,10 +58,12 @@ System::Mapping Pool::provide_pages(Lock& lock, Block& block, std::uint64_t budg
   const std::uint64_t resident_before = pages_.resident_bytes();
   const Range claim = pages_.claim(block.range);
   const bool grows = pages_.resident_bytes() > resident_before || !claim.empty();
-  const std::uint64_t peak_used = std::max(recent_peak_used_, blocks_.used_bytes());
+  std::uint64_t peak_used = std::max(recent_peak_used_, blocks_.used_bytes());
   if (grows || pages_.resident_bytes() > budget) {
+    const ForkSafeMutex::Errand errand(mutex_);
     block.is_pending = true;
-    give_back(lock, allowance_for(peak_used, budget));
+    give_back_for_growth(lock, allowance_for(peak_used, budget));
+    peak_used = std::max({peak_used, recent_peak_used_, blocks_.used_bytes()});  // Others came by.
     auto mapping = System::Mapping::done;
     if (!claim.empty() && pages_.mapped_bytes() > address_limit(peak_used)) {
       pages_.drop(claim);

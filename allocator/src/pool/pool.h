@@ -38,6 +38,8 @@ class Pool {
   /// `on_growth` is called, with no lock held, when there are new pages for look() to see.
   Pool(System& system, std::function<void()> on_growth);
 
+  System& system() const { return space_.system(); }
+
   /// False for nearly all pointers that are not the pool's. Takes no lock.
   bool may_contain(const void* pointer) const { return space_.may_contain(pointer); }
 
@@ -77,20 +79,24 @@ class Pool {
 
   static Pages::Allowance allowance_for(std::uint64_t peak_used, std::uint64_t budget);
 
-  Range best_fit(std::uint64_t size) const;
+  Range best_fit(std::uint64_t size);
   Result take(Lock& lock, std::uint64_t size, std::uint64_t budget, Block*& block);
   System::Mapping provide_pages(Lock& lock, Block& block, std::uint64_t budget);
   void announce_growth(Lock& lock);
   void release(Block& block);
   void keep_slices(Block& leased, const LiveSlices& live);
   void reclaim_tops();
-  void give_back(Lock& lock, const Pages::Allowance& allowance, Range only = everywhere);
+  void give_back(Lock& lock, const Pages::Allowance& allowance,
+                 BlockMap::Holes holes = BlockMap::Holes::all);
+  void give_back_for_growth(Lock& lock, const Pages::Allowance& allowance);
+  void give_back_within(Lock& lock, Range range);
   void give_back_if_sparse(Lock& lock, Range freed, bool was_lease);
 
   AddressSpace space_;
   const std::function<void()> on_growth_;
 
-  ForkSafeMutex mutex_;  // Guards all that follows.
+  // Guards all that follows. A child must hear of its own growth, whatever its parent had heard.
+  ForkSafeMutex mutex_{[this] { growth_ = Growth::none; }};
   BlockMap blocks_{Pages::origin};
   Pages pages_{space_};
   SparseUse sparse_use_{space_, pages_.huge_pages()};

@@ -23,13 +23,13 @@ Pages::Allowance Pool::allowance_for(std::uint64_t peak_used, std::uint64_t budg
 }
 
 // The smallest holes go first, as the least likely to be used again.
-void Pool::give_back(Lock& lock, const Pages::Allowance& allowance, Range only) {
+void Pool::give_back(Lock& lock, const Pages::Allowance& allowance, BlockMap::Holes holes) {
   Pages::Returns returns;
   Range next = {0, space_.bytes_of(1)};
   for (bool more = !pages_.is_within(allowance); more;) {
-    blocks_.visit_free(next, [&](Range free) {
+    blocks_.visit_free(holes, next, [&](Range free) {
       next = free;
-      pages_.choose_returns(free, only, allowance, returns);
+      pages_.choose_returns(free, everywhere, allowance, returns);
       return returns.full() || pages_.is_within(allowance);
     });
     more = returns.full();
@@ -37,10 +37,32 @@ void Pool::give_back(Lock& lock, const Pages::Allowance& allowance, Range only) 
   }
 }
 
+// A request is waiting, and held tensors can leave thousands of holes with no memory behind them.
+void Pool::give_back_for_growth(Lock& lock, const Pages::Allowance& allowance) {
+  const bool lacks_addresses = pages_.mapped_bytes() > allowance.mapped_bytes;
+  give_back(lock, allowance, lacks_addresses ? BlockMap::Holes::all : BlockMap::Holes::unvisited);
+}
+
+void Pool::give_back_within(Lock& lock, Range range) {
+  Pages::Returns returns;
+  for (std::uint64_t offset = range.begin; offset < range.end;) {
+    const Block* const block = blocks_.find(offset);
+    const Range place = block != nullptr ? block->range : Range{blocks_.end(), UINT64_MAX};
+    if (block == nullptr || block->free) pages_.choose_returns(place, range, {}, returns);
+    if (!returns.full()) {
+      offset = place.end;
+    } else if (!pages_.hand_back(lock, returns)) {
+      return;
+    }
+  }
+  pages_.hand_back(lock, returns);
+}
+
 void Pool::give_back_if_sparse(Lock& lock, Range freed, bool was_lease) {
   const SparseUse::Verdict verdict = sparse_use_.judge(lock, freed, was_lease);
   if (verdict == SparseUse::Verdict::keep) return;
-  give_back(lock, {}, verdict == SparseUse::Verdict::give_back_all ? everywhere : freed);
+  verdict == SparseUse::Verdict::give_back_all ? give_back(lock, {})
+                                               : give_back_within(lock, freed);
   pages_.huge_pages().forget_credit();
 }
 
@@ -57,8 +79,10 @@ void Pool::sweep() noexcept {
 
 void Pool::trim() noexcept {
   Lock lock(mutex_);
+  mutex_.wait_for_errands();  // Pages that they are moving cannot go yet.
   reclaim_tops();
   give_back(lock, {});
+  mutex_.wait_for_errands();  // Pages that others are giving back have not gone yet.
   pages_.huge_pages().forget_credit();
   recent_peak_used_ = blocks_.used_bytes();
   recent_peak_leased_ = leased_bytes_;

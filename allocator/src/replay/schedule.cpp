@@ -43,6 +43,7 @@ void list_steps(Schedule& schedule) {
   std::uint64_t live = 0;
   std::uint32_t allocations = 0;
   std::vector<Schedule::Visit>* node = nullptr;
+  schedule.steps.reserve(schedule.plan.trace.events.size() + 1);
   for (const Event event : schedule.plan.trace.events) {
     Schedule::Step step{.id = event.id, .kind = Kind::node};
     if (event.kind == Event::Kind::node) {

@@ -21,6 +21,13 @@ class RunStack {
     while (innermost_) close(*innermost_, false);
   }
 
+  /// Drops the runs that other threads closed, wherever they lie.
+  void drop_ended() {
+    for (RunState* run = innermost_.get(); run != nullptr;) {
+      run = run->has_ended() && close(*run, false) ? innermost_.get() : run->outer.get();
+    }
+  }
+
   bool has_run_of(const void* owner) const {
     const RunState* run = innermost_.get();
     while (run != nullptr && (run->has_ended() || run->owner_identity() != owner)) {
@@ -78,9 +85,7 @@ RunStack& run_stack() {
 }  // namespace
 
 RunState* current_run() noexcept {
-  while (innermost_run != nullptr && innermost_run->has_ended()) {
-    run_stack().close(*innermost_run, false);
-  }
+  if (innermost_run != nullptr && innermost_run->has_ended()) run_stack().drop_ended();
   return innermost_run;
 }
 
@@ -88,8 +93,8 @@ std::shared_ptr<RunState> open_run(std::shared_ptr<RunOwner> owner, Request requ
                                    Nesting nesting) noexcept try {
   if (thread_is_exiting) return nullptr;
   RunStack& stack = run_stack();
-  const bool waits =
-      current_run() != nullptr && nesting == Nesting::waits && stack.has_run_of(owner.get());
+  stack.drop_ended();
+  const bool waits = nesting == Nesting::waits && stack.has_run_of(owner.get());
   auto run = std::make_shared<RunState>(std::move(owner), std::move(request));
   waits ? stack.add_waiting(run) : stack.start(run);
   return run;
