@@ -20,9 +20,12 @@ memplan_add_layer(base memplan::planner
 memplan_add_layer(pool memplan_layer_base
   block_map.cpp huge_pages.cpp pages.cpp pool.cpp pool_returns.cpp sparse_use.cpp upkeep.cpp)
 memplan_add_layer(replay memplan_layer_pool
-  matcher.cpp replay.cpp schedule.cpp)
-memplan_add_layer(plans memplan_layer_replay
-  escapes.cpp merge_traces.cpp plan_builder.cpp plan_table.cpp shape_class.cpp sizing.cpp)
+  borrowing.cpp matcher.cpp replay.cpp schedule.cpp)
+memplan_add_layer(sizing memplan_layer_replay
+  arrangement.cpp calls.cpp common_items.cpp family.cpp family_learning.cpp form.cpp layout.cpp
+  request.cpp size_functions.cpp sizing.cpp variables.cpp)
+memplan_add_layer(plans memplan_layer_sizing
+  escapes.cpp merge_traces.cpp plan_builder.cpp plan_table.cpp shape_class.cpp stand_in.cpp)
 memplan_add_layer(run memplan_layer_plans
   model_state.cpp plan_files.cpp recorder.cpp run_state.cpp runtime.cpp thread_runs.cpp totals.cpp)
 

@@ -33,6 +33,10 @@ add_executable(memplan_cli
   report/chrome_trace.cpp
   report/page.cpp
   search_monitor.cpp
+  size.cpp
+  size/capacity.cpp
+  size/survey.cpp
+  size/table.cpp
   trace.cpp
   verify.cpp
   worker_process.cpp)
@@ -41,7 +45,7 @@ set_target_properties(memplan_cli PROPERTIES OUTPUT_NAME memplan)
 target_include_directories(memplan_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR} ../torch_ops/exec)
 target_compile_definitions(memplan_cli PRIVATE
   MEMPLAN_VERSION="${PROJECT_VERSION}" MEMPLAN_LIBRARY_DIR="../${CMAKE_INSTALL_LIBDIR}")
-target_link_libraries(memplan_cli PRIVATE memplan_cli_common CLI11::CLI11)
+target_link_libraries(memplan_cli PRIVATE memplan_cli_common memplan_layer_base CLI11::CLI11)
 # Nothing here is hot, and the parser and JSON headers take twice as long to optimise.
 target_compile_options(memplan_cli PRIVATE -O1)
 
@@ -51,7 +55,8 @@ if(MEMPLAN_WITH_TORCH)
     worker/model.cpp
     worker/process_facts.cpp
     worker/requests.cpp
-    worker/server.cpp)
+    worker/server.cpp
+    worker/sizer.cpp)
   memplan_configure(memplan_worker)
   set_target_properties(memplan_worker PROPERTIES OUTPUT_NAME memplan-worker)
   target_compile_options(memplan_worker PRIVATE -O1)

@@ -89,7 +89,8 @@ InputSpec parse_input_spec(std::string_view text) {
 }
 
 std::vector<Shape> draw_shapes(const std::vector<InputSpec>& specs, std::uint64_t seed,
-                               std::uint64_t index) {
+                               std::uint64_t index,
+                               const std::function<InputSpec::Dim(InputSpec::Dim)>& part_of) {
   std::mt19937_64 random(seed * 0x9e3779b97f4a7c15 + index);
   std::map<InputSpec::Dim, Shape> drawn;
   std::vector<Shape> shapes;
@@ -98,8 +99,8 @@ std::vector<Shape> draw_shapes(const std::vector<InputSpec>& specs, std::uint64_
     Shape& shape = shapes.emplace_back();
     for (const InputSpec::Dim dim : spec.dims) {
       Shape& values = drawn[dim];
-      if (uses[dim] == values.size())
-        values.push_back(dim.low + random() % (dim.high - dim.low + 1));
+      const auto [low, high] = part_of(dim);
+      if (uses[dim] == values.size()) values.push_back(low + random() % (high - low + 1));
       shape.push_back(values[uses[dim]++]);
     }
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -29,8 +30,10 @@ using Shape = std::vector<std::int64_t>;
 InputSpec parse_input_spec(std::string_view text);
 
 /// The shapes of request `index` in a seeded stream. The n-th use of a range gets the same value
-/// in every input, so that tokens and their mask agree.
-std::vector<Shape> draw_shapes(const std::vector<InputSpec>& specs, std::uint64_t seed,
-                               std::uint64_t index);
+/// in every input, so that tokens and their mask agree. `part_of` may put another range in place of
+/// each.
+std::vector<Shape> draw_shapes(
+    const std::vector<InputSpec>& specs, std::uint64_t seed, std::uint64_t index,
+    const std::function<InputSpec::Dim(InputSpec::Dim)>& part_of = std::identity());
 
 }  // namespace memplan::cli

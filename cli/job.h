@@ -14,7 +14,7 @@ namespace memplan::cli {
 inline constexpr int channel = 3;
 
 struct Job {
-  std::string task;  ///< "trace", "embed" or "serve".
+  std::string task;  ///< "trace", "embed", "serve" or "size".
   std::string model;
   std::vector<std::string> libraries;
   std::vector<std::string> input_specs;

@@ -20,6 +20,7 @@ int main(int argc, char** argv) {
   add_verify_command(app);
   add_embed_command(app);
   add_compare_command(app);
+  add_size_command(app);
   add_report_command(app);
   add_exec_command(app, program);
   try {

@@ -6,7 +6,7 @@
 
 namespace memplan::cli {
 
-/// The model, its inputs and its threads, as trace, embed and compare all take them.
+/// The model, its inputs and its threads, as every command that runs a model takes them.
 void add_model_options(CLI::App& command, Job& job);
 
 /// Throws Error for bad inputs, before any model is loaded. True if requests differ in shape.

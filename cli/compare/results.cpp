@@ -122,6 +122,7 @@ json arm_results(const Measured& arm, const std::vector<Measured>& arms) {
   const Replies& last = arm.processes.back();
   const std::filesystem::path library = last.loaded["malloc"]["library"].get<std::string>();
   result.update(figures_of(arm));
+  result["loaded_rss_bytes"] = last.loaded["rss"]["now"];
   result["malloc"] = library.filename().string();
   result["outputs"] = outputs_of(arm, reference_for(arm, arms));
   if (&arm != &base) result["against_default"] = ratios(arm, base);

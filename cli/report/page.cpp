@@ -47,9 +47,14 @@ json describe(const BufferSet& set) {
   for (const Origin& origin : set.trace ? set.trace->origins : std::vector<Origin>()) {
     origins.push_back(json::array({origin.op, origin.module}));
   }
-  return {{"buffers", std::move(buffers)},   {"origins", std::move(origins)},
-          {"live", live_bytes(set.buffers)}, {"arena", verify_offsets(set.buffers, offsets)},
-          {"bound", result.bound},           {"strategies", strategies_of(result)}};
+  return {
+      {"buffers", std::move(buffers)},
+      {"origins", std::move(origins)},
+      {"live", live_bytes(set.buffers)},
+      {"arena", verify_offsets(set.buffers, offsets)},
+      {"inputs", set.trace && !set.trace->shape.tensors.empty() ? to_string(set.trace->shape) : ""},
+      {"bound", result.bound},
+      {"strategies", strategies_of(result)}};
 }
 
 }  // namespace

@@ -60,7 +60,8 @@ function showPlan(packed, holder) {
     .flatMap(([name, colour]) => [element("span", { className: "swatch", style: `background:${colour}` }), name]);
   holder.replaceChildren(
     element("p", {}, `${plan.buffers.length} buffers in ${bytes(plan.arena)}, against a bound of ` +
-      `${bytes(plan.bound)}.`, element("span", { className: "quiet" }, ...legend)),
+      `${bytes(plan.bound)}.${plan.inputs && ` Inputs: ${plan.inputs}.`}`,
+      element("span", { className: "quiet" }, ...legend)),
     ...chart.nodes,
     element("div", { className: "columns" }, strategyTable(plan), ...peakTables(plan)));
   chart.draw();
@@ -74,7 +75,8 @@ function showPage({ title, plans, comparison }) {
   plans.sort((a, b) => b.arena - a.arena);
   const holder = element("div");
   const choice = element("select", { ariaLabel: "Plan", hidden: plans.length === 1 },
-    ...plans.map((plan, index) => element("option", {}, `Plan ${index + 1}: ${bytes(plan.arena)}`)));
+    ...plans.map((plan, index) => element("option", {},
+      `${plan.inputs || `Plan ${index + 1}`}: ${bytes(plan.arena)}`)));
   choice.onchange = () => showPlan(plans[choice.selectedIndex], holder);
   main.append(element("h2", {}, "The arena"), choice, holder);
   showPlan(plans[0], holder);

@@ -4,7 +4,6 @@
 #include <ATen/Parallel.h>
 #include <c10/core/GradMode.h>
 
-#include <cstdio>
 #include <iostream>
 
 #include "formats/buffer_set.h"
@@ -12,8 +11,10 @@
 #include "memplan/planner.h"
 #include "memplan/tracing_allocator.h"
 #include "whole_file.h"
+#include "worker/channel.h"
 #include "worker/process_facts.h"
 #include "worker/server.h"
+#include "worker/sizer.h"
 
 namespace memplan::cli {
 namespace {
@@ -21,10 +22,6 @@ namespace {
 using nlohmann::json;
 
 constexpr int max_tracing_runs = 8;
-
-void reply(const json& message) {
-  dprintf(channel, "%s", to_line(message).c_str());
-}
 
 Trace trace_request(TracingAllocator& tracer, const Model::Forward& forward,
                     const Arguments& arguments) {
@@ -96,8 +93,8 @@ void serve(const Job& job, Model& model, const Requests& requests) {
          {"threads", at::get_num_threads()},
          {"libtorch", TORCH_VERSION}});
   ModelMemory* const memory = server.memory();
-  for (std::string line; std::getline(std::cin, line);) {
-    const json order = json::parse(line);
+  while (const auto next = next_order()) {
+    const json& order = *next;
     if (order["do"] == "serve") {
       reply(server.serve(order["first"], order["count"], order["hash"]));
     } else if (memory == nullptr) {
@@ -114,8 +111,10 @@ void work(const Job& job) {
   if (job.threads > 0) at::set_num_threads(job.threads);
   at::Generator(at::detail::getDefaultCPUGenerator()).set_current_seed(job.seed);
   const c10::NoGradGuard no_gradients;
+  if (job.task == "size") return answer_survey(job);
   const auto model = load_model(job);
-  const Requests requests(job, *model);
+  Requests requests(job, *model);
+  requests.prepare_stream();
   (job.task == "trace" ? trace : job.task == "embed" ? embed : serve)(job, *model, requests);
 }
 

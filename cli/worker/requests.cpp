@@ -3,6 +3,7 @@
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/core/Dict.h>
 #include <ATen/core/jit_type.h>
+#include <ATen/ops/empty.h>
 #include <ATen/ops/randint.h>
 #include <ATen/ops/randn.h>
 #include <c10/util/accumulate.h>
@@ -16,16 +17,19 @@
 namespace memplan::cli {
 namespace {
 
-// Integers are 0 or 1, which suits a token, a token type and a mask alike.
-at::Tensor random_values(const InputSpec& spec, const at::Generator& generator) {
+at::ScalarType type_of(const InputSpec& spec) {
   static const std::map<std::string, at::ScalarType> types = {
       {"float32", at::kFloat},     {"float64", at::kDouble}, {"float16", at::kHalf},
       {"bfloat16", at::kBFloat16}, {"int64", at::kLong},     {"int32", at::kInt},
       {"int16", at::kShort},       {"int8", at::kChar},      {"uint8", at::kByte},
       {"bool", at::kBool}};
-  const at::ScalarType type = types.at(spec.dtype);
-  return at::isFloatingType(type) ? at::randn({spec.max_elements()}, generator).to(type)
-                                  : at::randint(2, {spec.max_elements()}, generator).to(type);
+  return types.at(spec.dtype);
+}
+
+// Integers are 0 or 1, which suits a token, a token type and a mask alike.
+at::Tensor random_values(at::ScalarType type, const Shape& shape, const at::Generator& generator) {
+  return at::isFloatingType(type) ? at::randn(shape, generator).to(type)
+                                  : at::randint(2, shape, generator).to(type);
 }
 
 // A pickle's containers have no element types, and TorchScript insists on them.
@@ -101,14 +105,37 @@ void hash_into(std::size_t& hash, const c10::IValue& value) {
 
 Requests::Requests(const Job& job, const Model& model)
     : parameters_(model.parameters()), seed_(job.seed) {
-  const at::Generator generator = at::detail::createCPUGenerator(job.seed);
-  for (const std::string& text : job.input_specs) {
-    values_.push_back(random_values(specs_.emplace_back(parse_input_spec(text)), generator));
-  }
+  for (const std::string& text : job.input_specs) specs_.push_back(parse_input_spec(text));
   for (const std::string& path : job.input_files) {
     saved_.push_back(fit_to_parameters(unpack(load_saved_object(path), parameters_)));
   }
-  at(0);
+  if (saved_.empty()) with_shapes(draw_shapes(specs_, seed_, 0), c10::kMeta);
+}
+
+void Requests::prepare_stream() {
+  const at::Generator generator = at::detail::createCPUGenerator(seed_);
+  for (const InputSpec& spec : specs_) {
+    values_.push_back(random_values(type_of(spec), {spec.max_elements()}, generator));
+  }
+}
+
+Arguments Requests::with_shapes(const std::vector<Shape>& shapes, c10::Device device) const {
+  Arguments arguments;
+  for (const Shape& shape : shapes) {
+    const at::ScalarType type = type_of(specs_.at(arguments.size()));
+    arguments.emplace_back(device.is_meta()
+                               ? at::empty(shape, at::dtype(type).device(device))
+                               : random_values(type, shape, at::detail::getDefaultCPUGenerator()));
+  }
+  return fit_to_parameters(std::move(arguments));
+}
+
+bool Requests::is_within_ranges(const std::vector<Shape>& shapes) const {
+  return std::ranges::equal(specs_, shapes, [](const InputSpec& spec, const Shape& shape) {
+    return std::ranges::equal(spec.dims, shape, [](InputSpec::Dim dim, std::int64_t size) {
+      return dim.low <= size && size <= dim.high;
+    });
+  });
 }
 
 Arguments Requests::fit_to_parameters(Arguments arguments) const {
@@ -173,6 +200,17 @@ c10::IValue call(const Model::Forward& forward, const Arguments& arguments) {
     }
     throw Error(message.str() + ": " + cause_of(error));
   }
+}
+
+std::uint64_t bytes_in(const Arguments& arguments) {
+  std::uint64_t bytes = 0;
+  for (const c10::IValue& argument : arguments) {
+    argument.visit([&](const c10::IValue& part) {
+      if (part.isTensor() && part.toTensor().has_storage()) bytes += part.toTensor().nbytes();
+      return false;
+    });
+  }
+  return bytes;
 }
 
 std::uint64_t hash_output(const c10::IValue& output) {

@@ -14,7 +14,13 @@ class Requests {
   /// Throws Error if the inputs do not suit the model's parameters.
   Requests(const Job& job, const Model& model);
 
+  /// Makes values for the largest shape of the ranges. at() and samples() need them.
+  void prepare_stream();
   Arguments at(std::uint64_t index) const;
+
+  /// A request with values of its own, or on the meta device with none.
+  Arguments with_shapes(const std::vector<Shape>& shapes, c10::Device device) const;
+  bool is_within_ranges(const std::vector<Shape>& shapes) const;
 
   /// Every saved request, or for ranges the largest, the smallest and random ones up to `count`.
   std::vector<Arguments> samples(int count) const;
@@ -32,6 +38,9 @@ class Requests {
 
 /// Calls the model, and turns its failure into an Error that names the inputs.
 c10::IValue call(const Model::Forward& forward, const Arguments& arguments);
+
+/// Of all the tensors, wherever they lie.
+std::uint64_t bytes_in(const Arguments& arguments);
 
 /// Equal for outputs that are bit-identical.
 std::uint64_t hash_output(const c10::IValue& output);

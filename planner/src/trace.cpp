@@ -1,5 +1,7 @@
 #include "memplan/trace.h"
 
+#include <algorithm>
+
 #include "memplan/error.h"
 #include "size_limits.h"
 
@@ -7,6 +9,9 @@ namespace memplan {
 namespace {
 
 using std::to_string;
+
+// It should fit on a line of a log.
+constexpr std::size_t max_shape_text_bytes = 100;
 
 std::uint64_t slot_size(std::uint64_t size) {
   return (size + slot_alignment - 1) / slot_alignment * slot_alignment;
@@ -52,6 +57,28 @@ std::vector<std::uint32_t> find_frees(const Trace& trace) {
 }
 
 }  // namespace
+
+std::string to_string(const InputShape& shape) {
+  if (shape.tensors.empty()) {
+    return shape.structure == 0 ? "no inputs" : std::to_string(shape.elements) + " elements";
+  }
+  std::string text;
+  auto tensor = shape.tensors.begin();
+  while (tensor != shape.tensors.end() && text.size() < max_shape_text_bytes) {
+    text += text.empty() ? "" : " ";
+    text += tensor->dtype == "float32" && !tensor->dims.empty() ? "" : tensor->dtype + ":";
+    for (const std::int64_t& dim : tensor->dims) {
+      text += (&dim == tensor->dims.data() ? "" : ",") + std::to_string(dim);
+    }
+    text += tensor->dims.empty() ? "()" : "";
+    const auto other = std::find_if(tensor, shape.tensors.end(),
+                                    [&](const auto& next) { return next != *tensor; });
+    if (other - tensor > 1) text += " (" + std::to_string(other - tensor) + " times)";
+    tensor = other;
+  }
+  const auto left = shape.tensors.end() - tensor;
+  return left > 0 ? text + " and " + std::to_string(left) + " more" : text;
+}
 
 void validate_trace(const Trace& trace) {
   find_frees(trace);

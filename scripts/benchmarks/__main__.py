@@ -9,13 +9,16 @@ from pathlib import Path
 
 from benchmarks.bench import Bench
 from benchmarks.calls import calls
+from benchmarks.capacity import size
 from benchmarks.costs.table import costs
 from benchmarks.fixed_shapes import coverage, zoo
 from benchmarks.native import ops, soak
+from benchmarks.prediction.table import prediction
 from benchmarks.traffic import crowd, shapes
 
 PARTS: dict[str, Callable[[Bench], None]] = {
-    part.__name__: part for part in (zoo, calls, crowd, shapes, coverage, costs, ops, soak)
+    part.__name__: part
+    for part in (zoo, calls, crowd, shapes, prediction, size, coverage, costs, ops, soak)
 }
 
 
@@ -26,10 +29,11 @@ def main() -> None:
     parser.add_argument("--zoo", type=Path, required=True, help="what export_zoo.py wrote")
     parser.add_argument("--rounds", type=int, default=20)
     parser.add_argument(
-        "--only", action="append", default=[], metavar="NAME", help="a program of costs; repeatable"
+        "--only", action="append", default=[], metavar="NAME", help="a row of the part; repeatable"
     )
+    parser.add_argument("--seed", type=int, default=0, help="of the shapes in prediction")
     arguments = parser.parse_intermixed_args()
-    bench = Bench(arguments.build, arguments.zoo, arguments.rounds, arguments.only)
+    bench = Bench(arguments.build, arguments.zoo, arguments.rounds, arguments.only, arguments.seed)
     for name in arguments.parts or PARTS:
         PARTS[name](bench)
 

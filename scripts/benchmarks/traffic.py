@@ -1,6 +1,11 @@
 """Several workers on one model: with varying shapes, and with far more workers than cores."""
 
+import random
+import warnings
+from collections.abc import Callable
+from pathlib import Path
 from statistics import geometric_mean
+from typing import Any
 
 from benchmarks.bench import Bench, peers_of
 from benchmarks.tables import header, interval, megabytes, row
@@ -15,22 +20,43 @@ CROWD_MODELS = (
 )
 
 
+def export_long_attention(folder: Path) -> tuple[object, ...]:
+    """BERT with eager attention, and requests with lognormal lengths, as arguments of compare."""
+    import torch  # Most parts do not need it.
+
+    from benchmarks.workloads import eager_attention_bert, tokens
+
+    folder.mkdir(exist_ok=True)
+    torch.manual_seed(0)
+    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        model: Any = torch.jit.trace(eager_attention_bert(), tokens(2, 16))
+    model.save(folder / "model.pt")
+    lengths = random.Random(0)
+    arguments: list[object] = [folder / "model.pt"]
+    for index in range(500):
+        length = min(max(int(lengths.lognormvariate(4.8, 0.9)), 4), 1024)
+        torch.save(tokens(lengths.randint(1, 2048 // length), length), folder / f"{index}.pt")
+        arguments += ["--inputs", folder / f"{index}.pt"]
+    return tuple(arguments)
+
+
 def shapes(bench: Bench) -> None:
     header(
         "model", "workers", "peak RSS, MB", "of which pool", "least of peers", "tcmalloc",
         "fastest peer", "throughput / that peer", "planned", "borrowed", "outputs",
     )  # fmt: skip
-    image = "1..3,3,96..416,96..416"
-    for model, spec in (
-        ("mobilenet_v2", image),
-        ("resnet18", image),
-        ("bert", "int64:1..4,8..256"),
-    ):
+    image = "--input", "1..3,3,96..416,96..416"
+    loads: dict[str, Callable[[], tuple[object, ...]]] = {
+        "mobilenet_v2": lambda: (bench.zoo / "mobilenet_v2.pt", *image),
+        "resnet18": lambda: (bench.zoo / "resnet18.pt", *image),
+        "bert": lambda: (bench.zoo / "bert.pt", "--input", "int64:1..4,8..256"),
+        "eager_attention": lambda: export_long_attention(bench.results.with_name("attention")),
+    }
+    for model in bench.chosen(loads):
+        load = loads[model]()
         for workers in (2, 8):
-            traffic = ("--input", spec, "--workers", workers, "--against", MALLOCS)
-            arms = bench.compare(
-                bench.zoo / f"{model}.pt", *traffic, rounds=max(2, bench.rounds // workers)
-            )
+            traffic = ("--workers", workers, "--against", MALLOCS)
+            arms = bench.compare(*load, *traffic, rounds=max(2, bench.rounds // workers))
             own = arms["memplan"]
             least = min(peers_of(arms), key=lambda arm: arm["peak_rss_bytes"])
             fastest = min(

@@ -40,7 +40,7 @@ namespace {
 
 // Uses no `new` of its own. The last block outlives the run.
 bool serve_without_new(detail::ModelState& model) {
-  const auto run = model.open({.threads = 1});
+  const auto run = model.open(request_of());
   const Block first(1 << 16);
   const Block second(100);
   const Block third(1 << 16);
@@ -149,7 +149,7 @@ TEST(Fault, AThreadExitsInTheMiddleOfARun) {
   std::vector<Block> kept;
   std::shared_ptr<detail::RunState> run;
   std::thread([&] {
-    run = model->open({.threads = 1});
+    run = model->open(request_of());
     kept.emplace_back(1 << 16);
   }).join();
   detail::close_run(*run, true);

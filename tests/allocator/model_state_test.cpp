@@ -75,7 +75,7 @@ TEST(Plans, RunsThatEndOnAnotherThreadArePlannedAndFailingOnesRarelyTraced) {
   for (const bool completed : {true, false}) {
     const auto model = make_model();
     for (int request = 0; request < 200; ++request) {
-      const auto run = model->open({.threads = 1});
+      const auto run = model->open(request_of());
       Block(64).check_and_free();
       std::thread([&] { detail::close_run(*run, completed); }).join();
       model->builder().wait();

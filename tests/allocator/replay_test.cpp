@@ -100,7 +100,7 @@ TEST(Replay, TheTopOfALeaseServesOthersOnceItsPeakHasPassed) {
                         {Action::allocate, 1, 64},
                         {Action::free, 1}});
   warm_up(*other, one_block);
-  const auto run = early_peak->open({.threads = 1});
+  const auto run = early_peak->open(request_of());
   EXPECT_TRUE(Block(large).check_and_free());
   const Block late(64);
   EXPECT_TRUE(serve(*other, one_block));
@@ -121,14 +121,14 @@ std::shared_ptr<detail::ModelState> plan_early_peak(std::uint64_t large) {
   Plan plan = model->plans().at(0);
   std::ranges::fill(plan.offsets, 0);
   plan.offsets[0] = 64;
-  model->builder().adopt_loaded(std::make_shared<detail::Schedule>(std::move(plan)));
+  model->builder().adopt_loaded(std::array{std::make_shared<const detail::Schedule>(plan)});
   return model;
 }
 
 // A block of the pool, from whatever the open leases have given up.
 Block take_spare_tops(std::uint64_t size) {
   Host::pool().trim();
-  const auto run = make_model()->open({.threads = 1});
+  const auto run = make_model()->open(request_of());
   const Block block(size);
   detail::close_run(*run, false);
   return block;
@@ -136,7 +136,7 @@ Block take_spare_tops(std::uint64_t size) {
 
 TEST(Replay, ASlotAboveTheTopIsNotUsedAgain) {
   constexpr std::uint64_t large = 1 << 20;
-  const auto run = plan_early_peak(large)->open({.threads = 1});
+  const auto run = plan_early_peak(large)->open(request_of());
   const Block peak(large);
   EXPECT_TRUE(peak.check_and_free());
   const Block neighbour = take_spare_tops(large);
@@ -149,7 +149,7 @@ TEST(Replay, ASlotAboveTheTopIsNotUsedAgain) {
 
 TEST(Replay, TheTopStaysAboveASliceThatIsFreedLate) {
   constexpr std::uint64_t large = 1 << 20;
-  const auto run = plan_early_peak(large)->open({.threads = 1});
+  const auto run = plan_early_peak(large)->open(request_of());
   const Block late(large);
   for (int small = 0; small < 8; ++small) EXPECT_TRUE(Block(64).check_and_free());
   const Block neighbour = take_spare_tops(large);
@@ -164,7 +164,7 @@ void with_freed_slice(Options options, void (*use)(const Block& freed, const Blo
                    {Action::allocate, 1, 100},
                    {Action::free, 0},
                    {Action::free, 1}});
-  const auto run = model->open({.threads = 1});
+  const auto run = model->open(request_of());
   const Block freed(100);
   const Block live(100);
   freed.check_and_free();

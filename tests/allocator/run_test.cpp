@@ -13,7 +13,7 @@ class Runs : public testing::Test {
 
 TEST_F(Runs, OneThatIsClosedElsewhereReturnsItsLeaseAtOnce) {
   warm_up(*model, chain(4, 1 << 20));
-  const auto run = model->open({.threads = 1});
+  const auto run = model->open(request_of());
   const Block kept(1 << 20);
   std::thread([&] { detail::close_run(*run, true); }).join();
   EXPECT_EQ(model->stats().pool_used_bytes, 1 << 20);
@@ -27,7 +27,7 @@ TEST_F(Runs, OneThatIsClosedElsewhereReturnsItsLeaseAtOnce) {
 TEST_F(Runs, WithoutAFenceItsOwnThreadClosesItLater) {
   sandbox.system.fail(FakeSystem::fences | FakeSystem::threads);
   warm_up(*model, chain(4, 1 << 20));
-  const auto run = model->open({.threads = 1});
+  const auto run = model->open(request_of());
   const Block kept(1 << 20);
   std::thread([&] { detail::close_run(*run, true); }).join();
   EXPECT_EQ(model->stats().runs, 3);

@@ -45,7 +45,7 @@ TEST(Stress, SlicesAreFreedElsewhereWhileTheirRunGoesOnOrCloses) {
   const auto model = make_model();
   warm_up(*model, chain(3, 4096));
   for (int request = 0; request < 300; ++request) {
-    const auto run = model->open({.threads = 1});
+    const auto run = model->open(request_of());
     const Block first(4096);
     auto elsewhere = std::async(std::launch::async, [&] { return first.check_and_free(); });
     for (int layer = 0; layer < request % 8; ++layer) ASSERT_TRUE(Block(4096).check_and_free());
@@ -59,7 +59,7 @@ TEST(Stress, ARunIsClosedElsewhereWhileItsThreadGoesOn) {
   const auto model = make_model();
   warm_up(*model, chain(40, 4096));
   for (int request = 0; request < 300; ++request) {
-    const auto run = model->open({.threads = 1});
+    const auto run = model->open(request_of());
     std::vector<Block> live = {Block(4096)};
     const std::jthread closer([&] { detail::close_run(*run, false); });
     for (int layer = 1; !run->has_ended() || layer < 40; ++layer) {

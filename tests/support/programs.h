@@ -59,12 +59,16 @@ inline bool free_all(std::vector<Block>& blocks) {
                                [](const Block& block) { return !block.check_and_free(); }) == 0;
 }
 
+inline detail::Request request_of() {
+  return {{}, 1};
+}
+
 /// Runs a program as one request. Blocks that it does not free go to `kept`. False on an overlap.
 inline bool serve(detail::ModelState& model, const Program& program, std::vector<Block>& kept,
                   const InputShape& shape = {}) {
   bool intact = true;
   std::map<int, Block> live;
-  const auto run = model.open({shape, 1});
+  const auto run = model.open(detail::Request(shape, 1));
   for (const Action& action : program) {
     if (action.kind == Action::allocate) {
       live.emplace(action.id, action.size);

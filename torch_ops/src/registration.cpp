@@ -9,6 +9,7 @@
 #include "memplan/error.h"
 #include "memplan/files.h"
 #include "memplan/option_value.h"
+#include "memplan/verify.h"
 #include "script_classes.h"
 
 namespace memplan::detail {
@@ -63,6 +64,22 @@ c10::intrusive_ptr<ScriptRun> open_run(const Memory& self, const c10::IValue& ar
                                                                 : self->memory->run(inputs));
 }
 
+c10::optional<std::int64_t> predict(const Memory& self, const c10::IValue& arguments) {
+  const auto bytes = self->memory->predict(arguments.toTupleRef().elements());
+  return bytes ? c10::optional<std::int64_t>(*bytes) : c10::nullopt;
+}
+
+// For each plan: its inputs, arena and bound.
+std::vector<std::tuple<std::string, std::int64_t, std::int64_t>> describe_plans(
+    const Memory& self) {
+  std::vector<std::tuple<std::string, std::int64_t, std::int64_t>> rows;
+  for (const Plan& plan : self->memory->plans()) {
+    rows.emplace_back(to_string(plan.trace.shape), verify_plan(plan),
+                      lower_bound_of(buffers_of(plan.trace)));
+  }
+  return rows;
+}
+
 void register_classes() {
   using Opened = c10::intrusive_ptr<ScriptRun>;
   torch::class_<ScriptRun>("memplan", "Run")
@@ -74,6 +91,8 @@ void register_classes() {
         return c10::make_intrusive<ScriptMemory>(options_from_pairs(options));
       }))
       .def("run", open_run)
+      .def("predict", predict)
+      .def("plans", describe_plans)
       .def("wait_for_plans", [](const Memory& self) { self->memory->wait_for_plans(); })
       .def("stats", [](const Memory& self) { return self->memory->stats().to_json(); })
       .def("trim", [](const Memory& self) { self->memory->trim(); })

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -39,6 +41,11 @@ class MEMPLAN_API ModelMemory {
   Run run(Inputs inputs);
   Run run();
 
+  /// An upper estimate of the most tensor bytes that such a request will hold, outputs included.
+  /// Meta tensors will do. Empty if the plans so far give no basis for it, as when a dimension has
+  /// never varied. Where sizes depend on data, it is the worst seen plus an eighth.
+  std::optional<std::uint64_t> predict(Inputs inputs) const;
+
   /// Blocks until the planning that is under way is done.
   void wait_for_plans();
 
@@ -58,6 +65,7 @@ class MEMPLAN_API ModelMemory {
   /// Throws Error, and changes nothing, if the file is damaged or a plan is unsound.
   LoadResult load(const std::filesystem::path& path);
 
+  /// Those that were traced or loaded. The plans of other shapes are derived from them.
   std::vector<Plan> plans() const;
 
   /// Verifies and adopts a plan, wherever it was made. Throws Error if it is unsound.

@@ -23,7 +23,7 @@ MEMPLAN_STAT(std::uint64_t, plans)
 MEMPLAN_STAT(std::uint64_t, plans_adopted)
 /// Replaced, evicted or given up.
 MEMPLAN_STAT(std::uint64_t, plans_abandoned)
-/// Of the largest plan.
+/// Of the largest plan, among those held, evicted or derived.
 MEMPLAN_STAT(std::uint64_t, arena_bytes)
 /// The least that this plan's arena could be.
 MEMPLAN_STAT(std::uint64_t, bound_bytes)

@@ -6,6 +6,7 @@
 #include <boost/algorithm/string/join.hpp>
 #include <boost/algorithm/string/trim.hpp>
 #include <charconv>
+#include <cmath>
 #include <cstdlib>
 #include <map>
 #include <variant>
@@ -40,14 +41,22 @@ const char* parse(const std::string& text, bool& value) {
 }
 
 const char* parse(const std::string& text, std::uint64_t& value) {
-  const std::map<std::string, int> shifts = {{"", 0},     {"k", 10}, {"kib", 10}, {"m", 20},
-                                             {"mib", 20}, {"g", 30}, {"gib", 30}};
-  const auto [rest, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  const char* const expected = "a whole number, or a number with K, M or G for powers of 1024";
+  const std::map<std::string, int> shifts = {{"", 0},    {"k", 10},  {"ki", 10},  {"kib", 10},
+                                             {"m", 20},  {"mi", 20}, {"mib", 20}, {"g", 30},
+                                             {"gi", 30}, {"gib", 30}};
+  const char* const end = text.data() + text.size();
+  auto [rest, error] = std::from_chars(text.data(), end, value);
+  double fraction = 0;
+  const bool has_fraction = *rest == '.';
+  if (has_fraction) rest = std::from_chars(rest, end, fraction, std::chars_format::fixed).ptr;
   const auto shift = shifts.find(boost::to_lower_copy(boost::trim_copy(std::string(rest))));
-  if (error != std::errc() || shift == shifts.end() || value > UINT64_MAX >> shift->second) {
-    return "a whole number, with K, M or G for powers of 1024";
+  if (error != std::errc() || shift == shifts.end() || value > UINT64_MAX >> shift->second ||
+      (has_fraction && (shift->second == 0 || fraction >= 1))) {
+    return expected;
   }
-  value <<= shift->second;
+  value =
+      (value << shift->second) + static_cast<std::uint64_t>(std::ldexp(fraction, shift->second));
   return nullptr;
 }
 
@@ -61,11 +70,15 @@ const char* parse(const std::string& text, std::string& value) {
   return nullptr;
 }
 
+void parse_or_throw(const std::string& source, const std::string& text, auto& value) {
+  if (const char* const expected = parse(text, value)) {
+    throw Error(source + " is '" + text + "', but must be " + expected);
+  }
+}
+
 void set_from_text(const Option& option, Options& options, const std::string& source,
                    const std::string& text) {
-  const char* const expected =
-      std::visit([&](auto field) { return parse(text, options.*field); }, option.field);
-  if (expected != nullptr) throw Error(source + " is '" + text + "', but must be " + expected);
+  std::visit([&](auto field) { parse_or_throw(source, text, options.*field); }, option.field);
 }
 
 void apply_variable(const Option& option, Options& options) {
@@ -76,6 +89,12 @@ void apply_variable(const Option& option, Options& options) {
 }
 
 }  // namespace
+
+std::uint64_t parse_count(const std::string& source, const std::string& text) {
+  std::uint64_t count = 0;
+  parse_or_throw(source, boost::trim_copy(text), count);
+  return count;
+}
 
 void set_option(Options& options, const std::string& name, const OptionValue& value) {
   const auto* const option = std::ranges::find(option_table, name, &Option::name);

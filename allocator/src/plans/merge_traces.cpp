@@ -1,11 +1,11 @@
 #include "plans/merge_traces.h"
 
 #include <algorithm>
-#include <cmath>
 #include <set>
 
 #include "base/hash.h"
-#include "memplan/verify.h"
+#include "replay/schedule.h"
+#include "sizing/size_functions.h"
 
 namespace memplan::detail {
 namespace {
@@ -13,37 +13,31 @@ namespace {
 // A joined trace starts afresh once it is this many times as long as one run's.
 constexpr std::size_t max_joined_runs = 16;
 
-// A size that depends on data gets one part in this many more than the largest seen.
-constexpr std::uint64_t data_dependent_headroom_share = 8;
-
-// The padding of a buffer as large as the peak. It is what rounding by strides adds on the zoo.
-constexpr double least_padding = 0.02;
-
-// The sizes of the result suit the smaller request. Larger ones stretch the plan.
-void take_smaller_shape(Trace& merged, const Trace& other) {
-  if (merged.shape.sizes != other.shape.sizes) merged.shape.sizes = 0;
-  merged.shape.elements = std::min(merged.shape.elements, other.shape.elements);
+// Larger requests stretch the plan, so the sizes are those of the larger one.
+void take_larger_shape(Trace& merged, const Trace& other) {
+  if (other.shape.elements > merged.shape.elements) merged.shape = other.shape;
 }
 
-std::uint64_t size_at(std::uint64_t elements, const Trace& trace, std::size_t id) {
-  const std::uint64_t size = trace.allocations[id].size;
-  if (elements == 0 || elements == trace.shape.elements) return size;
-  return static_cast<std::uint64_t>(
-      std::ceil(static_cast<double>(size) * elements / static_cast<double>(trace.shape.elements)));
+std::uint64_t most_held_by(const Trace& trace) {
+  return trace.worst_bytes != 0 ? trace.worst_bytes : peak_bytes_of(trace);
 }
 
 Trace widen(const Trace& planned, const Trace& fresh) {
   Trace merged = fresh;
-  take_smaller_shape(merged, planned);
-  // A size that grew while the inputs' shapes did not depends on data, and may grow again.
-  // With inputs, a hash of zero stands for several shapes.
-  const bool same_shape = planned.shape.sizes == fresh.shape.sizes &&
-                          (fresh.shape.sizes != 0 || fresh.shape.structure == 0);
+  take_larger_shape(merged, planned);
+  // A size that changed while the inputs' shapes did not depends on data, and may grow again.
+  // With inputs, version 1 files have a hash of zero for several shapes.
+  const bool same_shape =
+      planned.shape == fresh.shape && (fresh.shape.sizes != 0 || fresh.shape.elements <= 1);
   for (std::size_t id = 0; id < merged.allocations.size(); ++id) {
-    const std::uint64_t before = size_at(merged.shape.elements, planned, id);
-    const std::uint64_t now = size_at(merged.shape.elements, fresh, id);
-    merged.allocations[id].size =
-        now <= before ? before : now + (same_shape ? now / data_dependent_headroom_share : 0);
+    const std::uint64_t before = planned.allocations[id].size;
+    std::uint64_t& size = merged.allocations[id].size;
+    if (same_shape && size != before && merged.worst_bytes == 0) {
+      merged.worst_bytes = std::max(most_held_by(planned), most_held_by(fresh));
+    }
+    if (same_shape && size > before)
+      size = static_cast<std::uint64_t>(static_cast<double>(size) * inexact_margin);
+    size = std::max(size, before);
   }
   return merged;
 }
@@ -69,12 +63,14 @@ void append(Trace& trace, const Trace& tail) {
     trace.allocations.push_back({allocation.size, origin});
   }
   trace.origins.insert(trace.origins.end(), tail.origins.begin(), tail.origins.end());
-  take_smaller_shape(trace, tail);
+  for (const std::uint32_t first : tail.calls) trace.calls.push_back(first + allocations);
+  take_larger_shape(trace, tail);
 }
 
 }  // namespace
 
 Trace merge_traces(const Trace& planned, Trace fresh, std::uint64_t max_events) {
+  if (planned.shape.tensors.empty() != fresh.shape.tensors.empty()) return fresh;
   if (planned.events == fresh.events) return widen(planned, fresh);
   const std::uint64_t joined_events = planned.events.size() + fresh.events.size();
   if (joined_events <= std::min(max_events, max_joined_runs * fresh.events.size()) &&
@@ -82,26 +78,6 @@ Trace merge_traces(const Trace& planned, Trace fresh, std::uint64_t max_events) 
     append(fresh, planned);
   }
   return fresh;
-}
-
-void shrink_to(Trace& trace, std::uint64_t elements,
-               std::span<const std::uint64_t> constant_sizes) {
-  if (elements == 0 || elements >= trace.shape.elements) return;
-  for (std::size_t id = 0; id < trace.allocations.size(); ++id) {
-    std::uint64_t& size = trace.allocations[id].size;
-    if (!std::ranges::binary_search(constant_sizes, size)) size = size_at(elements, trace, id);
-  }
-  trace.shape.elements = elements;
-  trace.shape.sizes = 0;
-}
-
-void pad_for_other_shapes(Trace& trace) {
-  const auto peak = static_cast<double>(lower_bound_of(buffers_of(trace)));
-  for (Allocation& allocation : trace.allocations) {
-    const auto size = static_cast<double>(allocation.size);
-    allocation.size +=
-        static_cast<std::uint64_t>(std::min(size, least_padding * std::sqrt(peak * size)));
-  }
 }
 
 std::uint64_t order_hash(const Trace& trace) {

@@ -3,7 +3,6 @@
 #include <map>
 #include <memory>
 #include <optional>
-#include <set>
 #include <vector>
 
 #include "base/fork_safe_mutex.h"
@@ -11,35 +10,55 @@
 #include "memplan/options.h"
 #include "memplan/stats.h"
 #include "plans/class_key.h"
+#include "plans/first_traces.h"
 #include "plans/shape_class.h"
+#include "sizing/sizing.h"
 
 namespace memplan::detail {
 
-/// One model's shape classes: which plan a request gets, and which class makes room. Thread-safe.
+/// A trace to plan. adopt() or fail_planning() must follow.
+struct PlanningJob {
+  ClassKey key;
+  Trace trace;
+  ShapeClass::State asking = ShapeClass::State::unplanned;  ///< The state that its class was in.
+};
+
+/// One model's traced plans: which one a request gets, and which one makes room. Thread-safe.
 class PlanTable {
  public:
+  /// What a request's own class says.
   struct Choice {
-    std::shared_ptr<const Schedule> schedule;  ///< Its class's, another's, or null.
+    std::shared_ptr<const Schedule> schedule;
     bool traces = false;
+    bool may_borrow = false;  ///< It has no plan, and another may do.
   };
 
   PlanTable(const Options& options, std::uint64_t pool_budget);
 
-  Choice choose(const InputShape& shape, int threads);
+  /// Empty if the request has no class.
+  std::optional<Choice> choose(const Request& request);
+  /// Counts a request without a class that would be traced, and says whether it may.
+  bool admits_trace();
+  /// The plan of the most similar request, or null.
+  std::shared_ptr<const Schedule> stand_in_for(const Request& request) const;
 
-  /// Learns from a finished run. If its trace should be planned, returns the state that asked for
-  /// that: adopt() or fail_planning() must follow.
-  std::optional<ShapeClass::State> learn(const ClassKey& key, const RunReport& run);
+  /// Learns from a finished run, and may take its trace. A request without a class gets one only
+  /// if it `deserves_class`.
+  std::vector<PlanningJob> learn(const Request& request, RunReport& run, bool deserves_class);
 
-  /// True for the model's first plan.
-  bool adopt(const ClassKey& key, std::shared_ptr<const Schedule> schedule, bool from_outside);
+  /// Gives the plan to the class that its trace belongs in. That replaces the class that asked for
+  /// it, if it is another. True for the model's first plan.
+  bool adopt(const ClassKey& asking, std::shared_ptr<const Schedule> schedule, bool from_outside);
   void fail_planning(const ClassKey& key);
 
-  /// Notes a shape, and says whether the model has seen too many to fit each exactly.
-  bool shapes_vary(const InputShape& shape);
+  /// With its margin, if this very shape was traced.
+  std::optional<std::uint64_t> worst_case_of(const Request& request) const;
+  /// The traced shapes of the request's family whose runs vary.
+  std::vector<Precedent> precedents_for(const Request& request) const;
 
   std::shared_ptr<const Schedule> schedule_of(const ClassKey& key) const;
   std::vector<std::shared_ptr<const Schedule>> schedules() const;
+  std::vector<Plan> plans() const;
 
   /// Fills in the statistics about plans.
   void describe(Stats& stats) const;
@@ -47,21 +66,23 @@ class PlanTable {
  private:
   /// What to do once the lock is released: it goes out of scope after the lock does.
   struct Afterwards;
+  using Classes = std::map<ClassKey, ShapeClass>;
 
-  bool note_shape(const InputShape& shape);
-  ShapeClass* find_or_admit(const ClassKey& key, bool must_admit, Afterwards& afterwards);
-  std::shared_ptr<const Schedule> nearest_schedule(const ClassKey& key) const;
+  std::optional<ClassKey> class_of(const Request& request) const;
+  ShapeClass& find_or_admit(const ClassKey& key, Afterwards& afterwards);
+  void drop(Classes::iterator entry, Afterwards& afterwards);
   void judge_plan(ShapeClass& shape_class, const RunReport& run, Afterwards& afterwards);
-  bool has_settled(const Trace& trace);
+  std::vector<PlanningJob> begin_planning(const std::optional<ClassKey>& own, Trace trace,
+                                          Afterwards& afterwards);
 
   const std::uint64_t max_plans_;
   const std::uint64_t pool_budget_;
   const Log log_;
 
   mutable ForkSafeMutex mutex_;  // Guards all that follows.
-  std::map<ClassKey, ShapeClass> classes_;
-  std::vector<std::uint64_t> first_orders_;  // Of the traces before the first plan.
-  std::set<std::uint64_t> first_shapes_;
+  Classes classes_;
+  std::optional<FirstTraces> first_traces_{std::in_place};  // Until the model has settled.
+  Stats largest_evicted_;
   std::uint64_t clock_ = 0;
   std::uint64_t refused_classes_ = 0;
   std::uint64_t adopted_ = 0;

@@ -5,10 +5,6 @@
 namespace memplan::detail {
 namespace {
 
-// A model that never settles then spends under a thousandth of its time on tracing.
-constexpr std::uint32_t max_backoff = 4096;
-// The wait is halved after this many clean runs, so that old trouble does not delay a new trace.
-constexpr std::uint32_t clean_runs_to_forgive = 64;
 // A few failed requests delay nothing, but a model that always fails is rarely traced.
 constexpr std::uint32_t tolerated_failed_traces = 16;
 
@@ -74,9 +70,7 @@ bool ShapeClass::wants_trace() const {
 }
 
 bool ShapeClass::should_trace() {
-  if (runs_until_trace_ == 0) return wants_trace();
-  --runs_until_trace_;
-  return false;
+  return tracing_.is_due() && wants_trace();
 }
 
 bool ShapeClass::would_gain_from(const RunReport& run) const {
@@ -105,10 +99,7 @@ void ShapeClass::note_replay(const Tally& tally) {
   } else if (streaks_.clean >= lasting_runs) {
     apply(Change::runs_matched);
   }
-  if (streaks_.clean > 0 && streaks_.clean % clean_runs_to_forgive == 0) {
-    backoff_ = std::max(backoff_ / 2, 1U);
-    runs_until_trace_ = std::min(runs_until_trace_, backoff_);
-  }
+  tracing_.note_run(!tally.departed());
 }
 
 ShapeClass::Verdict ShapeClass::observe(const RunReport& run, std::uint64_t pool_budget) {
@@ -127,31 +118,26 @@ ShapeClass::Verdict ShapeClass::observe(const RunReport& run, std::uint64_t pool
 }
 
 ShapeClass::Verdict ShapeClass::give_up(Verdict why) {
-  if (why != Verdict::foreign) back_off();
+  if (why != Verdict::foreign) tracing_.back_off();
   apply(Change::plan_given_up);
   schedule_.reset();
   streaks_ = {};
   return why;
 }
 
-// Spaces out the next trace, twice as far as the last.
-void ShapeClass::back_off() {
-  runs_until_trace_ = backoff_;
-  backoff_ = std::min(2 * backoff_, max_backoff);
-}
-
 void ShapeClass::note_lost_trace(bool request_failed) {
-  if (!request_failed || ++failed_traces_ > tolerated_failed_traces) back_off();
+  if (!request_failed || ++failed_traces_ > tolerated_failed_traces) tracing_.back_off();
 }
 
 void ShapeClass::begin_planning() {
   if (state_ == State::escaping) ++times_escaping_;
   apply(Change::planning_began);
-  back_off();
+  tracing_.back_off();
 }
 
 void ShapeClass::adopt(std::shared_ptr<const Schedule> schedule, bool from_outside) {
   schedule_ = std::move(schedule);
+  worst_case.note_plan(*schedule_);
   apply(from_outside ? Change::plan_loaded : Change::plan_made);
   // Poor runs go on counting, so that a class that no plan suits is given up.
   streaks_ = {.clean = streaks_.clean, .poor = streaks_.poor};

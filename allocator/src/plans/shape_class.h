@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <memory>
 
+#include "base/backoff.h"
+#include "plans/worst_case.h"
 #include "replay/run_report.h"
 
 namespace memplan::detail {
@@ -43,6 +45,7 @@ class ShapeClass {
   void adopt(std::shared_ptr<const Schedule> schedule, bool from_outside);
 
   std::uint64_t last_used = 0;
+  WorstCase worst_case;
 
  private:
   enum class Change : std::uint8_t {
@@ -74,13 +77,11 @@ class ShapeClass {
   bool wants_trace() const;
   void note_replay(const Tally& tally);
   Verdict give_up(Verdict why);
-  void back_off();
 
   State state_ = State::unplanned;
   std::shared_ptr<const Schedule> schedule_;
   Streaks streaks_;
-  std::uint32_t runs_until_trace_ = 0;
-  std::uint32_t backoff_ = 1;
+  Backoff tracing_;
   std::uint32_t failed_traces_ = 0;
   std::uint32_t times_escaping_ = 0;
 };

@@ -22,6 +22,8 @@ class LiveSlices {
   auto begin() const { return slices_.begin(); }
   auto end() const { return slices_.end(); }
   bool empty() const { return slices_.empty(); }
+  bool is_full() const { return slices_.size() == slices_.capacity(); }
+  std::uint64_t bytes() const { return bytes_; }
   std::uint64_t top() const { return slices_.empty() ? 0 : slices_.back().range.end; }
 
   /// The lifetime check: every slice made after a deviation has passed it.
@@ -30,7 +32,10 @@ class LiveSlices {
     return above == slices_.end() || above->range.begin >= range.end;
   }
 
-  void insert(Slice slice) { slices_.insert(first_ending_after(slice.range.begin), slice); }
+  void insert(Slice slice) {
+    slices_.insert(first_ending_after(slice.range.begin), slice);
+    bytes_ += slice.range.size();
+  }
 
   /// Removes and returns the slice that starts at an offset, or an empty one.
   Slice erase(std::uint64_t offset) {
@@ -38,6 +43,7 @@ class LiveSlices {
     if (found == slices_.end() || found->range.begin != offset) return {};
     const Slice slice = *found;
     slices_.erase(found);
+    bytes_ -= slice.range.size();
     return slice;
   }
 
@@ -48,6 +54,7 @@ class LiveSlices {
   }
 
   std::vector<Slice> slices_;
+  std::uint64_t bytes_ = 0;
 };
 
 }  // namespace memplan::detail

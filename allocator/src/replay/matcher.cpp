@@ -1,6 +1,7 @@
 #include "replay/matcher.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 namespace memplan::detail {
@@ -22,6 +23,12 @@ constexpr float long_skip_cost_per_step = 0.125F;
 // Going back loses a tie with going forward.
 constexpr float repeat_cost = 0.25F;
 
+// Within 0.09, and rising. A float's bits are its exponent and then a linear fraction.
+float rough_log2(auto value) {
+  return static_cast<float>(std::bit_cast<std::int32_t>(static_cast<float>(value))) / (1 << 23) -
+         127;
+}
+
 float distance_cost(std::int64_t distance) {
   const auto steps = static_cast<float>(std::abs(distance));
   const float cost = std::min(steps, long_skip_cost + steps * long_skip_cost_per_step);
@@ -40,20 +47,19 @@ void Matcher::resume(std::uint32_t slot, Schedule::Visit visit) {
 }
 
 std::uint32_t Matcher::match(std::uint64_t size) {
-  const auto& allocations = schedule_.plan.trace.allocations;
-  if (next_ < visit_.end_slot && allocations[next_].size == size) {
+  if (next_ < visit_.end_slot && schedule_.sizes[next_] == size) {
     hint_ = no_slot;
     return next_++;
   }
   // A buffer either keeps its size, as weights do, or follows the request's, as activations do.
-  const float as_constant = std::log2(static_cast<float>(size));
-  const float as_proportional = as_constant - std::log2(static_cast<float>(size_ratio_));
+  const float as_constant = rough_log2(size);
+  const float as_proportional = rough_log2(static_cast<double>(size) / size_ratio_);
   float best_cost = max_cost;
   std::uint32_t best = no_slot;
   const auto search_around = [&](std::int64_t centre, float base_cost) {
     const std::int64_t end = std::min<std::int64_t>(centre + window + 1, visit_.end_slot);
     for (auto id = std::max<std::int64_t>(centre - window, visit_.first_slot); id < end; ++id) {
-      const float traced = schedule_.slots[id].log2_size;
+      const float traced = rough_log2(schedule_.sizes[id]);
       const float mismatch =
           std::min(std::abs(traced - as_constant), std::abs(traced - as_proportional));
       const float cost = base_cost + distance_cost(id - centre) + size_weight * mismatch;

@@ -5,12 +5,11 @@
 namespace memplan::detail {
 namespace {
 
-// These bound the work of one deviation.
-constexpr std::ptrdiff_t max_slots_tried = 96;
+// It bounds the work of one deviation.
 constexpr std::size_t max_visits_tried = 16;
 
-// An allocation below this share of the arena borrows no slot: it could block a far larger one.
-constexpr std::uint64_t min_borrowing_share = 256;
+// A run that departs from its plan may have this many more slices live than twice the plan's.
+constexpr std::size_t spare_live_slices = 64;
 
 // A run that is out of step keeps the arena that this many earlier allocations needed.
 constexpr std::uint32_t top_lag = 3;
@@ -26,7 +25,7 @@ Replay::Replay(const Schedule& schedule, Stretch stretch, Tally& tally)
       tally_(tally),
       schedule_(schedule),
       matcher_(schedule, stretch.size_ratio) {
-  live_.reserve(schedule.slots_by_size.size());  // Live slices start at distinct slots.
+  live_.reserve(2 * schedule.order->max_live_slices + spare_live_slices);
 }
 
 void Replay::count(Deviation reason, std::uint32_t slot) {
@@ -40,7 +39,7 @@ void Replay::leave_step() {
   const auto& slots = schedule_.slots;
   std::uint32_t next = 0;
   for (; next < slots.size() && slots[next].step < done; ++next) {
-    if (slots[next].free_step >= done) live_.insert({scale_(slots[next].range), next});
+    if (slots[next].free_step >= done) live_.insert({range_of(next), next});
   }
   Schedule::Visit visit{0, static_cast<std::uint32_t>(slots.size())};
   if (!schedule_.visits.empty()) {
@@ -58,29 +57,15 @@ void Replay::leave_step() {
 }
 
 bool Replay::can_hold(std::uint32_t slot, std::uint64_t size) const {
-  const Range range = scale_(schedule_.slots[slot].range);
-  return size <= range.size() && range.begin + size <= top_ &&
+  const Range range = range_of(slot);
+  return size <= range.size() && range.begin + size <= top_ && !live_.is_full() &&
          live_.is_free({range.begin, range.begin + size});
 }
 
-std::uint64_t Replay::occupy(std::uint32_t slot, std::uint64_t size, std::uint32_t matched) {
-  const std::uint64_t offset = scale_(schedule_.slots[slot].range.begin);
+std::uint64_t Replay::occupy(std::uint64_t offset, std::uint64_t size, std::uint32_t matched) {
   live_.insert({{offset, offset + round_up(size, slot_alignment)}, matched});
   tally_.planned_bytes += size;
   return offset;
-}
-
-std::uint64_t Replay::borrow(std::uint64_t size, std::uint32_t matched) {
-  if (size < top_ / min_borrowing_share) return no_offset;
-  const auto& order = schedule_.slots_by_size;
-  const auto first = std::ranges::partition_point(
-      order, [&](std::uint32_t slot) { return scale_(schedule_.slots[slot].range.size()) < size; });
-  const auto end = first + std::min(max_slots_tried, order.end() - first);
-  const auto found = std::find_if(first, end, [&](auto slot) { return can_hold(slot, size); });
-  if (found == end) return no_offset;
-  if (matched == no_slot) matcher_.hint(*found + 1);
-  tally_.borrowed_bytes += size;
-  return occupy(*found, size, matched);
 }
 
 std::uint64_t Replay::allocate(std::uint64_t size) {
@@ -99,9 +84,9 @@ std::uint64_t Replay::allocate(std::uint64_t size) {
   if (slot != expected) {
     count(slot > expected ? Deviation::missing_allocation : Deviation::extra_allocation, expected);
   }
-  const Range range = scale_(schedule_.slots[slot].range);
+  const Range range = range_of(slot);
   if (range.size() == 0) return placed_apart;
-  if (can_hold(slot, size)) return occupy(slot, size, slot);
+  if (can_hold(slot, size)) return occupy(range.begin, size, slot);
   count(size > range.size() ? Deviation::oversized : Deviation::late_free, slot);
   return borrow(size, slot);
 }
@@ -146,7 +131,7 @@ void Replay::seek(std::uint32_t node) {
       visits.begin();
   const auto is_free = [&](Schedule::Visit visit) {
     for (std::uint32_t slot = visit.first_slot; slot < visit.end_slot; ++slot) {
-      const Range range = scale_(schedule_.slots[slot].range);
+      const Range range = range_of(slot);
       if (range.size() > 0 && !live_.is_free(range)) return false;
     }
     return visit.first_slot < visit.end_slot;

@@ -29,6 +29,9 @@ class Replay {
   /// No slice is, or will be, at or above this offset. It only falls.
   std::uint64_t top() const { return top_; }
 
+  /// Zero while the run is in step.
+  std::uint64_t listed_bytes() const { return live_.bytes(); }
+
   /// Succeeds if the run is in step and the next step is a slot that holds `size`.
   bool allocate_in_step(std::uint64_t size, std::uint64_t& offset) {
     const Range range = scale_(step_->range);
@@ -76,8 +79,13 @@ class Replay {
   void leave_step();
   void seek(std::uint32_t node);
   bool can_hold(std::uint32_t slot, std::uint64_t size) const;
-  std::uint64_t occupy(std::uint32_t slot, std::uint64_t size, std::uint32_t matched);
+  Range range_of(std::uint32_t slot) const { return scale_(schedule_.range_of(slot)); }
+  std::uint64_t occupy(std::uint64_t offset, std::uint64_t size, std::uint32_t matched);
+
+  // borrowing.cpp has these.
   std::uint64_t borrow(std::uint64_t size, std::uint32_t matched);
+  std::uint32_t similar_free_slot(std::uint64_t size) const;
+  std::uint64_t least_harmful_gap(std::uint64_t size) const;
 
   static const Schedule::Step out_of_step;  // Matches no event.
 

@@ -1,5 +1,6 @@
 #include "run/model_state.h"
 
+#include "plans/stand_in.h"
 #include "run/thread_runs.h"
 
 namespace memplan::detail {
@@ -12,7 +13,9 @@ ModelState::ModelState(Runtime& runtime, Options options, std::string libtorch,
       make_origin_source_(make_origin_source),
       log_(options_.log_level),
       table_(std::make_shared<PlanTable>(options_, pool_budget())),
-      builder_(std::make_shared<PlanBuilder>(options_, table_, runtime.background, runtime.pool)),
+      sizing_(std::make_shared<Sizing>(options_.max_plans)),
+      builder_(std::make_shared<PlanBuilder>(options_, table_, sizing_, runtime.background,
+                                             runtime.pool)),
       files_(options_),
       totals_(log_, runtime.pool) {}
 
@@ -20,13 +23,24 @@ std::shared_ptr<RunState> ModelState::open(Request request) noexcept {
   return open_run(shared_from_this(), std::move(request), Nesting::waits);
 }
 
+// A request gets its own class's plan, or else one from its family's functions, or else another's.
 RunSetup ModelState::prepare(const Request& request) {
-  PlanTable::Choice choice = table_->choose(request.shape, request.threads);
-  RunSetup setup{.schedule = std::move(choice.schedule)};
-  if (setup.schedule) {
-    setup.stretch = Sizing::stretch_for(setup.schedule->plan.trace.shape, request.shape);
+  std::optional<PlanTable::Choice> own = table_->choose(request);
+  RunSetup setup{.schedule = own ? std::move(own->schedule) : nullptr};
+  bool traces = own && own->traces;
+  if (!own || own->may_borrow) {
+    Sizing::Offer offer = sizing_->offer(request);
+    if (offer.loose) {
+      builder_->tighten_in_background(request, *std::move(offer.loose),
+                                      offer.schedule->arena_bytes);
+    }
+    setup.schedule = offer.schedule ? std::move(offer.schedule) : table_->stand_in_for(request);
+    if (!own) traces = offer.wants_trace && table_->admits_trace();
   }
-  if (choice.traces) {
+  if (setup.schedule && !setup.schedule->is_derived) {
+    setup.stretch = stretch_for(request.digest, setup.schedule->plan.trace.shape);
+  }
+  if (traces) {
     setup.max_trace_events = options_.max_trace_events;
     if (make_origin_source_ != nullptr) setup.origins = make_origin_source_();
   }
@@ -39,24 +53,25 @@ void ModelState::finish(const Request& request, RunReport& run) {
     builder_->escapes().note(run.schedule->plan.trace, run.escaped_slots);
   }
   if (run.trace) {
-    run.trace->shape = request.shape;
+    run.trace->shape = request.shape();
     run.trace->environment = {libtorch_, request.threads};
   }
-  const ClassKey key = ClassKey::of(request.shape, request.threads);
-  if (const auto asking = table_->learn(key, run); asking && run.trace) {
-    builder_->build_in_background(key, *std::move(run.trace), *asking);
+  const bool was_derived = run.completed && run.schedule && run.schedule->is_derived;
+  const bool deserves_class = !was_derived || sizing_->observe(request, run);
+  for (PlanningJob& job : table_->learn(request, run, deserves_class)) {
+    builder_->build_in_background(std::move(job));
   }
 }
 
-std::vector<Plan> ModelState::plans() const {
-  std::vector<Plan> plans;
-  for (const auto& schedule : table_->schedules()) plans.push_back(schedule->plan);
-  return plans;
+std::optional<std::uint64_t> ModelState::predict(const Request& request) const {
+  if (const auto bytes = table_->worst_case_of(request)) return bytes;
+  return sizing_->predict(request, table_->precedents_for(request));
 }
 
 Stats ModelState::stats() const {
   Stats stats = totals_.read();
   table_->describe(stats);
+  sizing_->describe(stats);
   return stats;
 }
 

@@ -13,7 +13,8 @@
 
 namespace memplan::detail {
 
-/// One model: it gives each run a plan from its table, and each trace to its builder. Thread-safe.
+/// One model: it gives each run a plan from its table or its sizing, and each trace to its builder.
+/// Thread-safe.
 class ModelState final : public RunOwner, public std::enable_shared_from_this<ModelState> {
  public:
   using MakeOriginSource = std::unique_ptr<OriginSource> (*)();
@@ -28,7 +29,8 @@ class ModelState final : public RunOwner, public std::enable_shared_from_this<Mo
   RunSetup prepare(const Request& request) override;
   void finish(const Request& request, RunReport& run) override;
 
-  std::vector<Plan> plans() const;
+  std::optional<std::uint64_t> predict(const Request& request) const;
+  std::vector<Plan> plans() const { return table_->plans(); }
   Stats stats() const;
 
   const Options& options() const { return options_; }
@@ -42,6 +44,7 @@ class ModelState final : public RunOwner, public std::enable_shared_from_this<Mo
   const MakeOriginSource make_origin_source_;
   const Log log_;
   const std::shared_ptr<PlanTable> table_;
+  const std::shared_ptr<Sizing> sizing_;
   const std::shared_ptr<PlanBuilder> builder_;
   PlanFiles files_;
   Totals totals_;

@@ -27,6 +27,8 @@ void Recorder::allocated(const void* pointer, std::uint64_t size) noexcept {
     const auto id = static_cast<std::uint32_t>(trace_->allocations.size());
     trace_->allocations.push_back({size, current_origin()});
     trace_->events.push_back({Event::Kind::allocate, id});
+    const std::uint64_t call = origins_ != nullptr ? origins_->current_call() : 0;
+    if (std::exchange(last_call_, call) != call || call == 0) trace_->calls.push_back(id);
     live_[pointer] = id;
   });
 }

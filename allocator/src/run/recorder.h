@@ -17,6 +17,8 @@ class OriginSource {
   virtual ~OriginSource() = default;
   virtual void start() = 0;
   virtual Origin current() = 0;
+  /// Differs from one operator call to the next. Zero outside any.
+  virtual std::uint64_t current_call() = 0;
   /// Called on the same thread once it sees that the run has ended, unless it is exiting.
   virtual void stop() = 0;
 };
@@ -43,6 +45,7 @@ class Recorder {
 
   std::uint64_t max_events_;
   OriginSource* origins_;
+  std::uint64_t last_call_ = 0;
   std::optional<Trace> trace_{std::in_place};
   std::unordered_map<const void*, std::uint32_t> live_;
   std::map<std::pair<std::string, std::string>, std::uint32_t> origin_ids_;

@@ -8,14 +8,9 @@
 #include "replay/scale.h"
 #include "run/recorder.h"
 #include "run/runtime.h"
+#include "sizing/request.h"
 
 namespace memplan::detail {
-
-/// What is known of a request before it runs.
-struct Request {
-  InputShape shape;
-  int threads = 0;
-};
 
 /// What a run is to do. It may replay, record, do both or do neither.
 struct RunSetup {

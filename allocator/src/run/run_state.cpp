@@ -75,6 +75,7 @@ void* RunState::allocate(std::uint64_t size) noexcept {
       void* const slice = lease_.base() + offset;
       mark_live(slice, size);
       if (recorder_) recorder_->allocated(slice, size);
+      note_load();
       return slice;
     }
     last_was_apart_ = offset == Replay::placed_apart;
@@ -104,16 +105,24 @@ void RunState::note_ordinary(void* pointer, std::uint64_t size) noexcept {
 void RunState::note_unplanned(void* pointer, Unplanned allocation) {
   if (recorder_) recorder_->allocated(pointer, allocation.size);
   if (allocation.is_ordinary) ordinary_bytes_ += allocation.size;
+  unplanned_bytes_ += allocation.size;
   try {
     // An entry that is already there was freed on another thread.
     count_freed(std::exchange(unplanned_[pointer], allocation));
   } catch (const std::bad_alloc&) {
     count_freed(allocation);
   }
+  note_load();
+}
+
+void RunState::note_load() {
+  std::uint64_t& peak = report_.tally.peak_bytes;
+  peak = std::max(peak, unplanned_bytes_ + (replay_ ? replay_->listed_bytes() : 0));
 }
 
 void RunState::count_freed(const Unplanned& allocation) {
   report_.tally.unplanned_bytes += allocation.size;
+  unplanned_bytes_ -= allocation.size;
   if (allocation.is_apart) report_.tally.apart_bytes += allocation.size;
   if (allocation.is_ordinary) ordinary_bytes_ -= allocation.size;
 }
@@ -167,7 +176,7 @@ void RunState::wind_up() noexcept {
       report_.replayed = replay_.has_value();
       report_.traced = recorder_.has_value();
       if (replay_) return_arena();
-      for (const auto& [pointer, kept] : unplanned_) report_.tally.output_bytes += kept.size;
+      report_.tally.output_bytes = unplanned_bytes_;
       if (recorder_) report_.trace = recorder_->take();
       owner_->finish(request_, report_);
     } catch (...) {  // NOLINT(bugprone-empty-catch): lost statistics must not fail the request.

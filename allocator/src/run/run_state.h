@@ -76,6 +76,7 @@ class RunState {
   void lease_arena();
   void* allocate_from_pool(std::uint64_t size);
   void note_unplanned(void* pointer, Unplanned allocation);
+  void note_load();
   void count_freed(const Unplanned& allocation);
   void collect_remote_frees();
   void retire(Range slice);
@@ -96,6 +97,7 @@ class RunState {
   const Request request_;
   std::optional<Recorder> recorder_;
   std::unordered_map<const void*, Unplanned> unplanned_;
+  std::uint64_t unplanned_bytes_ = 0;
   std::uint64_t ordinary_bytes_ = 0;  // Of those.
   bool has_started_ = false;
   bool may_use_pool_ = true;

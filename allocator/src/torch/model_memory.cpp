@@ -39,6 +39,10 @@ Run ModelMemory::run() {
   return run(Inputs());
 }
 
+std::optional<std::uint64_t> ModelMemory::predict(Inputs inputs) const {
+  return state_->predict(detail::request_of(inputs));
+}
+
 void ModelMemory::wait_for_plans() {
   state_->builder().wait();
 }
@@ -63,7 +67,7 @@ void ModelMemory::save(const std::filesystem::path& path) {
 
 LoadResult ModelMemory::load(const std::filesystem::path& path) {
   auto [schedules, skipped] = state_->files().load(path, detail::current_environment());
-  for (const auto& schedule : schedules) state_->builder().adopt_loaded(schedule);
+  state_->builder().adopt_loaded(schedules);
   return {schedules.size(), std::move(skipped)};
 }
 
@@ -72,7 +76,8 @@ std::vector<Plan> ModelMemory::plans() const {
 }
 
 void ModelMemory::add_plan(Plan plan) {
-  state_->builder().adopt_loaded(std::make_shared<detail::Schedule>(std::move(plan)));
+  const auto schedule = std::make_shared<const detail::Schedule>(std::move(plan));
+  state_->builder().adopt_loaded({&schedule, 1});
 }
 
 void ModelMemory::add_trace(Trace trace) {

@@ -11,6 +11,7 @@ namespace {
 // Trivial, because the callbacks also run on the threads of forked tasks, at any time.
 struct Outermost {
   const at::RecordFunction* call;  // Only compared, never followed.
+  std::uint64_t count;
   std::array<char, 64> name;
 };
 constinit thread_local Outermost outermost{};
@@ -18,6 +19,7 @@ constinit thread_local Outermost outermost{};
 std::unique_ptr<at::ObserverContext> on_enter(const at::RecordFunction& call) {
   if (outermost.call == nullptr) {
     outermost.call = &call;
+    ++outermost.count;
     std::strncpy(outermost.name.data(), call.name(), outermost.name.size() - 1);
   }
   return nullptr;
@@ -42,6 +44,8 @@ class OperatorNames final : public OriginSource {
     return {outermost.call != nullptr ? outermost.name.data() : "",
             module_name_ ? module_name_() : ""};
   }
+
+  std::uint64_t current_call() override { return outermost.call != nullptr ? outermost.count : 0; }
 
   void stop() override { at::removeCallback(callback_); }
 

@@ -27,7 +27,7 @@ class TracingAllocator::Owner final : public detail::RunOwner {
     } else if (!run.trace) {
       problem_ = "the last run passed the limit on events, or the heap ran out";
     } else {
-      run.trace->shape = request.shape;
+      run.trace->shape = request.shape();
       run.trace->environment = {TORCH_VERSION, request.threads};
       trace_ = std::move(run.trace);
     }

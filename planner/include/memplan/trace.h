@@ -37,15 +37,28 @@ struct Origin {
   bool operator==(const Origin&) const = default;
 };
 
-/// A digest of a request's inputs. It only steers the choice of plan: results never depend on it.
+/// One tensor among a request's inputs. A list of numbers has the dtype "list".
+struct InputTensor {
+  std::string dtype;  ///< Such as "float32".
+  std::vector<std::int64_t> dims;
+
+  bool operator==(const InputTensor&) const = default;
+};
+
+/// A request's inputs. They only steer the choice of plan: results never depend on them.
 struct InputShape {
   std::uint64_t structure = 0;  ///< A hash of nesting, dtypes and ranks.
   std::uint64_t unit_dims = 0;  ///< A hash of stride orders and of which sizes are 1.
   std::uint64_t sizes = 0;      ///< A hash of all sizes.
   std::uint64_t elements = 0;   ///< The number of elements in all tensors.
+  /// In order, also from inside objects, which the four above leave out. Version 1 files have none.
+  std::vector<InputTensor> tensors = {};
 
   bool operator==(const InputShape&) const = default;
 };
+
+/// The tensors as `--input` takes them, such as "1,3,224,224 int64:1,8". Many are cut short.
+MEMPLAN_API std::string to_string(const InputShape& shape);
 
 /// What a run's allocations depend on, besides the model and its inputs.
 struct Environment {
@@ -62,6 +75,10 @@ struct Trace {
   std::vector<Origin> origins;
   InputShape shape;
   Environment environment;
+  /// The first allocation of each operator call. If it is empty, each allocation is a call.
+  std::vector<std::uint32_t> calls = {};
+  /// If not zero, runs of this shape vary with their data, and this is the most that one held.
+  std::uint64_t worst_bytes = 0;
 
   bool operator==(const Trace&) const = default;
 };

@@ -3,11 +3,9 @@
 #include "formats/text.h"
 
 namespace memplan {
-namespace {
-
-constexpr std::uint64_t current_version = 1;
-
-}  // namespace
+std::uint64_t current_version_of(std::string_view format) {
+  return format == "memplan-buffers" ? 1 : 2;
+}
 
 std::string_view format_of(JsonValue root) {
   if (!root.has("format") || !root["format"].string().starts_with("memplan-")) {
@@ -15,6 +13,7 @@ std::string_view format_of(JsonValue root) {
   }
   const std::uint64_t version = root["version"].natural();
   if (version == 0) root["version"].refuse("must be at least 1");
+  const std::uint64_t current_version = current_version_of(root["format"].string());
   if (version > current_version) {
     throw Error("the file has format version " + std::to_string(version) +
                 ", and this memplan reads up to version " + std::to_string(current_version) +
@@ -25,7 +24,7 @@ std::string_view format_of(JsonValue root) {
 
 std::string open_envelope(std::string_view format) {
   std::string out;
-  append(out, "{\"format\":\"", format, "\",\"version\":", current_version, ",\n");
+  append(out, "{\"format\":\"", format, "\",\"version\":", current_version_of(format), ",\n");
   return out;
 }
 

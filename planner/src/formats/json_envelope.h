@@ -10,6 +10,9 @@
 
 namespace memplan {
 
+/// The version that is written. All earlier ones are read.
+std::uint64_t current_version_of(std::string_view format);
+
 /// The file's format name. Throws Error if it has none, or a version that we cannot read.
 std::string_view format_of(JsonValue root);
 

@@ -12,14 +12,35 @@ namespace {
 constexpr std::string_view trace_format = "memplan-trace";
 constexpr std::string_view plans_format = "memplan-plans";
 
+void append_numbers(std::string& out, const auto& numbers) {
+  out += "[";
+  for (const auto& number : numbers) append(out, &number == numbers.data() ? "" : ",", number);
+  out += "]";
+}
+
+void append_tensors(std::string& out, const std::vector<InputTensor>& tensors) {
+  out += "[";
+  for (const InputTensor& tensor : tensors) {
+    append(out, &tensor == tensors.data() ? "[" : ",[", json_string(tensor.dtype), ",");
+    append_numbers(out, tensor.dims);
+    out += "]";
+  }
+  out += "]";
+}
+
 void append_trace_members(std::string& out, const Trace& trace) {
   const InputShape& shape = trace.shape;
+  if (trace.worst_bytes > max_arena_bytes) throw Error("the trace's worst_bytes is past 2^44");
   if (trace.environment.threads < 0) throw Error("the trace's thread count is negative");
   append(out, "\"environment\":{\"libtorch\":", json_string(trace.environment.libtorch),
          ",\"threads\":", trace.environment.threads,
          "},\n\"shape\":{\"structure\":", json_hash(shape.structure),
          ",\"unit_dims\":", json_hash(shape.unit_dims), ",\"sizes\":", json_hash(shape.sizes),
-         ",\"elements\":", shape.elements, "},\n\"origins\":[");
+         ",\"elements\":", shape.elements, ",\"tensors\":");
+  append_tensors(out, shape.tensors);
+  append(out, "},\n\"worst_bytes\":", trace.worst_bytes, ",\n\"calls\":");
+  append_numbers(out, trace.calls);
+  out += ",\n\"origins\":[";
   std::string_view separator = "\n";
   for (const Origin& origin : trace.origins) {
     append(out, separator, "[", json_string(origin.op), ",", json_string(origin.module), "]");
@@ -58,14 +79,26 @@ void read_event(JsonValue event, Trace& trace) {
   }
 }
 
-Trace read_trace_members(JsonValue object) {
+void read_members_of_version_2(JsonValue object, Trace& trace) {
+  for (const JsonValue entry : object["shape"]["tensors"]) {
+    const auto [dtype, dims] = entry.elements<2>();
+    InputTensor& tensor = trace.shape.tensors.emplace_back();
+    tensor.dtype = dtype.string();
+    for (const JsonValue dim : dims) tensor.dims.push_back(dim.integer());
+  }
+  for (const JsonValue first : object["calls"]) trace.calls.push_back(read_index(first));
+  trace.worst_bytes = object["worst_bytes"].natural(max_arena_bytes);
+}
+
+Trace read_trace_members(JsonValue object, std::uint64_t version) {
   Trace trace;
   const JsonValue environment = object["environment"];
   environment.allow_only({"libtorch", "threads"});
   trace.environment.libtorch = environment["libtorch"].string();
   trace.environment.threads = static_cast<int>(environment["threads"].natural(INT_MAX));
   const JsonValue shape = object["shape"];
-  shape.allow_only({"structure", "unit_dims", "sizes", "elements"});
+  if (version == 1) shape.allow_only({"structure", "unit_dims", "sizes", "elements"});
+  shape.allow_only({"structure", "unit_dims", "sizes", "elements", "tensors"});
   trace.shape = {shape["structure"].hash(), shape["unit_dims"].hash(), shape["sizes"].hash(),
                  shape["elements"].natural()};
   trace.origins.reserve(object["origins"].size());
@@ -74,17 +107,18 @@ Trace read_trace_members(JsonValue object) {
     trace.origins.push_back({std::string(op.string()), std::string(module.string())});
   }
   for (const JsonValue event : object["events"]) read_event(event, trace);
+  if (version > 1) read_members_of_version_2(object, trace);
   return trace;
 }
 
 // Verifies the plans first, so that an overlap is reported as one and not as a wrong checksum.
-Checksum verify_and_sum(const std::vector<Plan>& plans) {
+Checksum verify_and_sum(const std::vector<Plan>& plans, std::uint64_t version) {
   Checksum sum;
   std::size_t items = 0;
   for (std::size_t i = 0; i < plans.size(); ++i) {
     const auto& [trace, offsets] = plans[i];
     // This keeps the writer within the reader's limit on values.
-    items += trace.events.size() + trace.origins.size();
+    items += trace.events.size() + trace.origins.size() + trace.shape.tensors.size();
     if (items > max_events_in_file) {
       throw Error("the plans have more than the limit of " + std::to_string(max_events_in_file) +
                   " events and origins");
@@ -101,23 +135,33 @@ Checksum verify_and_sum(const std::vector<Plan>& plans) {
     for (const Event& event : trace.events) sum.add(static_cast<int>(event.kind), event.id);
     for (const auto& [size, origin] : trace.allocations) sum.add(size, origin);
     for (const std::uint64_t offset : offsets) sum.add(offset);
+    if (version == 1) continue;
+    sum.add(trace.worst_bytes, trace.calls.size(), trace.shape.tensors.size());
+    for (const std::uint32_t first : trace.calls) sum.add(first);
+    for (const InputTensor& tensor : trace.shape.tensors) {
+      sum.add(tensor.dtype, tensor.dims.size());
+      for (const std::int64_t dim : tensor.dims) sum.add(dim);
+    }
   }
   return sum;
 }
 
 std::vector<Plan> read_plans(JsonValue root) {
   root.allow_only({"format", "version", "plans", "checksum"});
+  const std::uint64_t version = root["version"].natural();
   std::vector<Plan> plans;
   for (const JsonValue entry : root["plans"]) {
     entry.allow_only({"trace", "offsets"});
-    entry["trace"].allow_only({"environment", "shape", "origins", "events"});
+    if (version == 1) entry["trace"].allow_only({"environment", "shape", "origins", "events"});
+    entry["trace"].allow_only(
+        {"environment", "shape", "origins", "events", "calls", "worst_bytes"});
     Plan& plan = plans.emplace_back();
-    plan.trace = read_trace_members(entry["trace"]);
+    plan.trace = read_trace_members(entry["trace"], version);
     for (const JsonValue offset : entry["offsets"]) {
       plan.offsets.push_back(offset.natural(max_arena_bytes));
     }
   }
-  verify_and_sum(plans).check(root);
+  verify_and_sum(plans, version).check(root);
   return plans;
 }
 
@@ -131,16 +175,14 @@ std::string write_trace_json(const Trace& trace) {
 }
 
 std::string write_plans_json(const std::vector<Plan>& plans) {
-  const Checksum sum = verify_and_sum(plans);
+  const Checksum sum = verify_and_sum(plans, current_version_of(plans_format));
   std::string out = open_envelope(plans_format) + "\"plans\":[";
   for (const Plan& plan : plans) {
     out += &plan == plans.data() ? "{\"trace\":{\n" : ",\n{\"trace\":{\n";
     append_trace_members(out, plan.trace);
-    out += "},\n\"offsets\":[";
-    for (std::size_t i = 0; i < plan.offsets.size(); ++i) {
-      append(out, i > 0 ? "," : "", plan.offsets[i]);
-    }
-    out += "]}";
+    out += "},\n\"offsets\":";
+    append_numbers(out, plan.offsets);
+    out += "}";
   }
   return close_envelope(std::move(out) + "]" + sum.member());
 }
@@ -151,8 +193,12 @@ TraceOrPlans read_trace_or_plans_json(JsonValue root) {
   if (format != trace_format) {
     throw Error("the format is " + excerpt(format) + ", not 'memplan-trace' or 'memplan-plans'");
   }
-  root.allow_only({"format", "version", "environment", "shape", "origins", "events"});
-  Trace trace = read_trace_members(root);
+  const std::uint64_t version = root["version"].natural();
+  if (version == 1)
+    root.allow_only({"format", "version", "environment", "shape", "origins", "events"});
+  root.allow_only(
+      {"format", "version", "environment", "shape", "origins", "events", "calls", "worst_bytes"});
+  Trace trace = read_trace_members(root, version);
   validate_trace(trace);
   return trace;
 }

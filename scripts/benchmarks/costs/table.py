@@ -1,7 +1,6 @@
 """Runs each program in a fresh process for each arm, and judges memplan by its peers."""
 
 import json
-import os
 import subprocess
 import sys
 
@@ -11,7 +10,6 @@ from benchmarks.tables import header, megabytes, row
 
 FACTOR = 1.15
 SLACK_BYTES = 16e6
-TIMEOUT_SECONDS = 300
 RULES = f"""\
 Sizes are MB of growth since just before the first request, so they include the warm-up.
 The RSS limit is {FACTOR} x the better peer's peak + {SLACK_BYTES / 1e6:.0f}.
@@ -22,14 +20,7 @@ Time is the process's CPU time, planning included, from one sample. It is not ju
 
 
 def measure(bench: Bench, program: str, arm: str) -> Result:
-    environment = os.environ | {
-        "LD_PRELOAD": PRELOADS[arm],
-        "OMP_NUM_THREADS": "1",
-        "PYTHONHASHSEED": "0",
-        "PYTHONPATH": os.pathsep.join([str(bench.python_path), *sys.path]),
-    }
-    command = [sys.executable, "-m", "benchmarks.costs", program, arm]
-    output = subprocess.check_output(command, env=environment, timeout=TIMEOUT_SECONDS)
+    output = bench.python("benchmarks.costs", program, arm, LD_PRELOAD=PRELOADS[arm])
     return Result(**json.loads(output))
 
 
@@ -49,15 +40,13 @@ def addresses(result: Result) -> str:
 
 def costs(bench: Bench) -> None:
     """A missed limit is only reported. A failed arm or a different result is an error."""
-    from benchmarks.costs.programs import PROGRAMS  # Imports torch, which no other part needs.
+    from benchmarks.costs.programs import PROGRAMS  # Imports torch, which most parts do not need.
 
-    if unknown := [name for name in bench.only if name not in PROGRAMS]:
-        sys.exit(f"costs has no program {unknown[0]}. It has {', '.join(PROGRAMS)}")
+    names = bench.chosen(PROGRAMS)
     header(
         "program", "peak RSS: glibc", "tcmalloc", "memplan", "limit", "within",
         "addresses at half, end: glibc", "memplan", "limit", "level off", "time / glibc", "results",
     )  # fmt: skip
-    names = bench.only or list(PROGRAMS)
     within_count = level_count = 0
     broken = []
     for name in names:

@@ -2,18 +2,16 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-import torch
 from typing_extensions import Unpack
 
 from memplan._declared import Options as Options
 from memplan._declared import Stats as Stats
 from memplan._library import ScriptMemory
-
-_MAX_DEPTH = 8
+from memplan._outline import outline
 
 
 class LoadResult(NamedTuple):
@@ -21,24 +19,10 @@ class LoadResult(NamedTuple):
     skipped: list[str]
 
 
-def _outline(value: object, depth: int = 0) -> object:
-    """A value that TorchScript can take, with the shape that `value` has in C++ if it has one."""
-    if isinstance(value, torch.Tensor | bool):
-        return value
-    if value is None or depth > _MAX_DEPTH:
-        return None
-    if isinstance(value, Mapping):
-        parts = [_outline(item, depth + 1) for item in value.values()]
-        if parts and all(isinstance(part, torch.Tensor) for part in parts):
-            return {str(index): part for index, part in enumerate(parts)}
-        return tuple(parts)
-    if isinstance(value, list | tuple):
-        parts = [_outline(item, depth + 1) for item in value]
-        kinds = {type(part) for part in parts}
-        return (
-            parts if isinstance(value, list) and kinds in ({torch.Tensor}, {int}) else tuple(parts)
-        )
-    return 0
+class PlanInfo(NamedTuple):
+    inputs: str  # As --input takes them, such as "1,3,224,224 int64:1,8".
+    arena_bytes: int
+    bound_bytes: int
 
 
 class ModelMemory:
@@ -50,13 +34,25 @@ class ModelMemory:
     @contextmanager
     def run(self, *inputs: object, **named_inputs: object) -> Iterator[None]:
         """Serve this thread's allocations. Pass the model's inputs; only their shapes are read."""
-        run = self._memory.run(_outline((*inputs, *named_inputs.values())))
+        run = self._memory.run(outline(inputs, named_inputs))
         try:
             yield
         except BaseException:
             run.discard()
             raise
         run.close()
+
+    def predict(self, *inputs: object, **named_inputs: object) -> int | None:
+        """An upper estimate of the most tensor bytes that such a request will hold.
+
+        Meta tensors will do. None if the runs so far give no basis for one.
+        """
+        estimate: int | None = self._memory.predict(outline(inputs, named_inputs))
+        return estimate
+
+    def plans(self) -> list[PlanInfo]:
+        """Those that were traced or loaded. The plans of other shapes are derived from them."""
+        return [PlanInfo(*row) for row in self._memory.plans()]
 
     def wait_for_plans(self) -> None:
         self._memory.wait_for_plans()

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "sizing/request.h"
+
+namespace memplan::detail {
+
+/// A value for each variable.
+using Point = boost::container::small_vector<std::int64_t, 4>;
+
+/// The ways in which a family's shapes were seen to vary. Dimensions that always moved together,
+/// such as the lengths of tokens and of their mask, are one variable.
+class Variables {
+ public:
+  static constexpr int fixed = -1;
+
+  /// Takes at least one shape. All have the same number of dimensions.
+  explicit Variables(const std::vector<Dims>& shapes);
+
+  std::size_t count() const { return first_dims_.size(); }
+  int variable_of(std::size_t dim) const { return ties_[dim].variable; }
+
+  /// In how many independent ways the variables changed.
+  std::size_t rank() const { return directions_.size(); }
+
+  /// The point of one of the shapes, or of any that they give a basis for.
+  Point project(Dims dims) const;
+  /// Empty if the shape differs from those seen in a way in which they never differed.
+  std::optional<Point> locate(Dims dims) const;
+
+ private:
+  /// A dimension is its variable, or zero, plus an offset.
+  struct Tie {
+    int variable = fixed;
+    std::int64_t offset = 0;
+  };
+
+  std::vector<double> unexplained_change(const Point& point) const;
+
+  std::vector<Tie> ties_;
+  std::vector<std::size_t> first_dims_;
+  Point origin_;
+  std::vector<std::vector<double>> directions_;  // Orthonormal, in logarithms.
+};
+
+/// The logarithm of a size that may be zero.
+double log_of(std::int64_t size);
+
+}  // namespace memplan::detail

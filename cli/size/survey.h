@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <ostream>
+#include <string>
+#include <vector>
+
+#include "input_spec.h"
+#include "worker_process.h"
+
+namespace memplan::cli {
+
+/// Serves small requests in a worker, until that has learned the model's sizes and its memory has
+/// levelled off. It then answers for requests of any size.
+class Survey {
+ public:
+  /// Resident bytes that do not depend on the request.
+  struct Footprint {
+    std::uint64_t libraries = 0;
+    std::uint64_t weights = 0;
+    std::uint64_t kernel_caches = 0;
+    std::uint64_t each_worker = 0;
+    bool has_levelled_off = true;
+  };
+
+  struct Need {
+    std::string inputs;
+    std::optional<std::uint64_t> bytes;  ///< With its inputs and outputs.
+  };
+
+  /// Throws Error if the model cannot be loaded, or fails on a request within the ranges.
+  Survey(const Job& job, std::ostream& progress);
+
+  const Job& job() const { return job_; }
+  const Footprint& footprint() const { return footprint_; }
+  int threads() const { return threads_; }
+  bool has_ranges() const;
+
+  /// Of the request that lies this share of the way through every range.
+  Need need_at(double share);
+  /// Of the request in one of the job's files.
+  Need need_of_file(std::size_t index) { return need_of(index); }
+
+ private:
+  struct Resident {
+    std::uint64_t anonymous = 0;
+    std::uint64_t file_backed = 0;
+  };
+
+  Need need_of(const nlohmann::json& request);
+  double find_largest_small_share();
+  nlohmann::json draw_small_request();
+  Resident resident();
+  Resident serve_until_level(const char* purpose);
+
+  const Job job_;
+  std::ostream& progress_;
+  std::vector<InputSpec> specs_;
+  WorkerProcess worker_;
+  int threads_ = 0;
+  double small_share_ = 0;
+  std::uint64_t served_ = 0;
+  Footprint footprint_;
+};
+
+}  // namespace memplan::cli

@@ -1,0 +1,96 @@
+#include "worker/sizer.h"
+
+#include <ATen/Parallel.h>
+#include <c10/core/GradMode.h>
+
+#include <chrono>
+#include <future>
+
+#include "memplan/error.h"
+#include "memplan/planner.h"
+#include "memplan/tracing_allocator.h"
+#include "worker/channel.h"
+#include "worker/process_facts.h"
+#include "worker/requests.h"
+
+namespace memplan::cli {
+namespace {
+
+// A request is a list of shapes, or the index of one of the job's files.
+class Sizer {
+ public:
+  explicit Sizer(const Job& job) : model_(load_model(job)), requests_(job, *model_) {
+    if (model_->own_memory())
+      throw Error("the model has an embedded plan. Size the original model");
+  }
+
+  // A new thread takes over the orders while this one waits, and keeps its caches.
+  void carry_out_orders() {
+    const c10::NoGradGuard no_gradients;
+    const Model::Forward forward = model_->make_forward();
+    while (const auto order = next_order()) {
+      const std::string task = order->at("do");
+      if (task == "add_thread") {
+        reply(nlohmann::json::object());
+        std::async(std::launch::async, [this] {
+          at::init_num_threads();
+          carry_out_orders();
+        }).get();
+      } else if (task == "measure") {
+        memory_.trim();
+        reply(resident_memory());
+      } else if (task == "predict") {
+        reply(predict(order->at("request")));
+      } else {
+        reply(run(forward, order->at("request"), task == "probe"));
+      }
+    }
+  }
+
+ private:
+  Arguments arguments_of(const nlohmann::json& request, c10::Device device) const {
+    return request.is_number() ? requests_.at(request) : requests_.with_shapes(request, device);
+  }
+
+  // A probe teaches the memory nothing, as its shape may be far from those that are served.
+  nlohmann::json run(const Model::Forward& forward, const nlohmann::json& request, bool is_probe) {
+    const Arguments arguments = arguments_of(request, c10::kCPU);
+    const auto start = std::chrono::steady_clock::now();
+    try {
+      Run run = is_probe ? tracer_.run(arguments) : memory_.run(arguments);
+      const c10::IValue output = call(forward, arguments);
+      run.close();
+    } catch (const Error& error) {
+      return {{"failure", error.what()},
+              {"is_within_ranges", request.is_number() || requests_.is_within_ranges(request)}};
+    }
+    const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+    memory_.wait_for_plans();
+    return {{"seconds", time.count()},
+            {"bytes", is_probe ? lower_bound_of(buffers_of(tracer_.trace())) : 0}};
+  }
+
+  nlohmann::json predict(const nlohmann::json& request) {
+    const Arguments arguments = arguments_of(request, c10::kMeta);
+    tracer_.run(arguments).close();
+    const std::optional<std::uint64_t> bytes = memory_.predict(arguments);
+    return {{"inputs", to_string(tracer_.trace().shape)},
+            {"bytes", bytes ? nlohmann::json(*bytes + bytes_in(arguments)) : nlohmann::json()}};
+  }
+
+  const std::unique_ptr<Model> model_;
+  const Requests requests_;
+  TracingAllocator tracer_;
+  ModelMemory memory_;
+};
+
+}  // namespace
+
+void answer_survey(const Job& job) {
+  const nlohmann::json before = resident_memory();
+  Sizer sizer(job);
+  reply({{"anonymous_before_loading", before.at("anonymous")}, {"threads", at::get_num_threads()}});
+  sizer.carry_out_orders();
+}
+
+}  // namespace memplan::cli
