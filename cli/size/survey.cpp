@@ -30,6 +30,9 @@ constexpr int requests_in_round = 24;
 constexpr std::uint64_t level_growth_bytes = 1 << 20;
 constexpr std::chrono::seconds max_time_to_level{20};
 
+// The first worker also fills the shared caches, so only further ones show what each adds.
+constexpr int added_workers = 2;
+
 // The share runs from 0 to 1 through a range, by equal factors. From -1 to 0 it lies below.
 std::int64_t value_at(Dim dim, double share) {
   if (dim.low == dim.high || share == 0) return dim.low;
@@ -85,12 +88,12 @@ Survey::Survey(const Job& job, std::ostream& progress)
   const Resident loaded = resident();
   if (has_ranges()) small_share_ = find_largest_small_share();
   const Resident one_worker = serve_until_level("learning sizes");
-  worker_.ask({{"do", "add_thread"}});
-  const Resident two_workers = serve_until_level("adding a worker");
+  for (int count = 0; count < added_workers; ++count) worker_.ask({{"do", "add_worker"}});
+  const Resident more_workers = serve_until_level("adding workers");
 
-  footprint_.libraries = before_loading + two_workers.file_backed;
+  footprint_.libraries = before_loading + more_workers.file_backed;
   footprint_.weights = growth(before_loading, loaded.anonymous);
-  footprint_.each_worker = growth(one_worker.anonymous, two_workers.anonymous);
+  footprint_.each_worker = growth(one_worker.anonymous, more_workers.anonymous) / added_workers;
   footprint_.kernel_caches =
       growth(loaded.anonymous + footprint_.each_worker, one_worker.anonymous);
   progress_ << worker_.printed();
@@ -132,7 +135,7 @@ Survey::Resident Survey::serve_until_level(const char* purpose) {
   const auto deadline = std::chrono::steady_clock::now() + max_time_to_level;
   const std::size_t count =
       has_ranges() ? requests_in_round
-                   : (slow_first_runs + 1) * std::max<std::size_t>(job_.input_files.size(), 1);
+                   : (slow_first_runs + 1) * (added_workers + 1) * std::max<std::size_t>(job_.input_files.size(), 1);
   for (Resident before = resident();;) {
     for (std::size_t done = 0; done < count; ++done) {
       const nlohmann::json request = draw_small_request();

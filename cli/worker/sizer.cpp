@@ -4,7 +4,10 @@
 #include <c10/core/GradMode.h>
 
 #include <chrono>
+#include <deque>
 #include <future>
+#include <semaphore>
+#include <thread>
 
 #include "memplan/error.h"
 #include "memplan/planner.h"
@@ -16,6 +19,36 @@
 namespace memplan::cli {
 namespace {
 
+// A thread that does one task at a time, while the caller waits.
+class Worker {
+ public:
+  explicit Worker(Model& model) : forward(model.make_forward()) {}
+  ~Worker() {
+    task_ = {};
+    has_task_.release();
+  }
+
+  void carry_out(std::function<void()> task) {
+    task_ = std::packaged_task<void()>(std::move(task));
+    std::future<void> done = task_.get_future();
+    has_task_.release();
+    done.get();
+  }
+
+  const Model::Forward forward;
+
+ private:
+  void work() {
+    at::init_num_threads();
+    const c10::NoGradGuard no_gradients;
+    while (has_task_.acquire(), task_.valid()) std::exchange(task_, {})();
+  }
+
+  std::packaged_task<void()> task_;  // None ends the thread.
+  std::binary_semaphore has_task_{0};
+  std::jthread thread_{[this] { work(); }};
+};
+
 // A request is a list of shapes, or the index of one of the job's files.
 class Sizer {
  public:
@@ -24,25 +57,23 @@ class Sizer {
       throw Error("the model has an embedded plan. Size the original model");
   }
 
-  // A new thread takes over the orders while this one waits, and keeps its caches.
+  // The workers take turns, so that each has caches and a heap of its own, as in a service.
   void carry_out_orders() {
-    const c10::NoGradGuard no_gradients;
-    const Model::Forward forward = model_->make_forward();
-    while (const auto order = next_order()) {
+    std::deque<Worker> workers;
+    workers.emplace_back(*model_);
+    for (std::size_t turn = 0; const auto order = next_order(); ++turn) {
       const std::string task = order->at("do");
-      if (task == "add_thread") {
+      if (task == "add_worker") {
+        workers.emplace_back(*model_);
         reply(nlohmann::json::object());
-        std::async(std::launch::async, [this] {
-          at::init_num_threads();
-          carry_out_orders();
-        }).get();
       } else if (task == "measure") {
         memory_.trim();
         reply(resident_memory());
       } else if (task == "predict") {
         reply(predict(order->at("request")));
       } else {
-        reply(run(forward, order->at("request"), task == "probe"));
+        Worker& worker = workers[turn % workers.size()];
+        worker.carry_out([&] { reply(run(worker.forward, order->at("request"), task == "probe")); });
       }
     }
   }

@@ -22,6 +22,7 @@ TEST(Options, VariablesOverrideFields) {
   EXPECT_EQ(with_variable("MEMPLAN_MAX_PLANS", "").max_plans, 3);
   EXPECT_EQ(with_variable("MEMPLAN_MAX_TRACE_EVENTS", "9").max_trace_events, 9);
   EXPECT_EQ(with_variable("MEMPLAN_POOL_BUDGET", "2 GiB").pool_budget, 1ULL << 31);
+  EXPECT_EQ(with_variable("MEMPLAN_POOL_BUDGET", "1.5Gi").pool_budget, 3ULL << 29);
   EXPECT_EQ(with_variable("MEMPLAN_IDLE_SECONDS", "0.5").idle_seconds, 0.5);
   EXPECT_TRUE(with_variable("MEMPLAN_FILL_FREED", "1").fill_freed);
   EXPECT_EQ(with_variable("MEMPLAN_LOG_LEVEL", "INFO").log_level, "info");
@@ -30,7 +31,7 @@ TEST(Options, VariablesOverrideFields) {
 TEST(Options, ABadValueIsAnError) {
   for (const char* name : {"MEMPLAN_ENABLED", "MEMPLAN_STRATEGY", "MEMPLAN_MAX_PLANS",
                            "MEMPLAN_POOL_BUDGET", "MEMPLAN_IDLE_SECONDS", "MEMPLAN_LOG_LEVEL"}) {
-    for (const char* value : {"-1", "nan", "3x", "99999999999999G"}) {
+    for (const char* value : {"-1", "nan", "3x", "1.5.5G", "1.G", "99999999999999G"}) {
       EXPECT_THROW(with_variable(name, value), Error) << name << '=' << value;
     }
   }

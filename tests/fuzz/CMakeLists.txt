@@ -22,6 +22,7 @@ memplan_add_fuzzer(csv_fuzzer SOURCES csv_fuzzer.cpp LIBRARIES memplan_buffer_se
 memplan_add_fuzzer(json_fuzzer SOURCES json_fuzzer.cpp LIBRARIES memplan_buffer_set)
 memplan_add_fuzzer(replay_fuzzer SOURCES replay_fuzzer.cpp LIBRARIES memplan_layer_replay)
 memplan_add_fuzzer(router_fuzzer SOURCES router_fuzzer.cpp LIBRARIES memplan_layer_run)
+memplan_add_fuzzer(sizing_fuzzer SOURCES sizing_fuzzer.cpp LIBRARIES memplan_layer_run)
 memplan_add_fuzzer(input_spec_fuzzer
   SOURCES input_spec_fuzzer.cpp ${PROJECT_SOURCE_DIR}/cli/input_spec.cpp
   LIBRARIES memplan::planner memplan_boost)

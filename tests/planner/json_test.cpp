@@ -24,6 +24,15 @@ Plan sample_plan() {
   return {trace, {0, 128, 0}};
 }
 
+// The content of the version 2 fixtures.
+Plan plan_with_dimensions() {
+  Plan plan = sample_plan();
+  plan.trace.shape.tensors = {{"float32", {1, 3, 224, 224}}, {"int64", {}}};
+  plan.trace.calls = {0, 1, 3};
+  plan.trace.worst_bytes = 512;
+  return plan;
+}
+
 std::string edited(const std::string& from, const std::string& to) {
   std::string text = format_plans({sample_plan()});
   return text.replace(text.find(from), from.size(), to);
@@ -46,15 +55,32 @@ TEST(JsonFiles, Version1StillOpens) {
   EXPECT_EQ(csv.buffers[0], (Buffer{0, 10, 100, 1, 0, {{2, 5}, {6, 8, 0, 20}}}));
 }
 
+TEST(JsonFiles, Version2StillOpens) {
+  EXPECT_EQ(load_trace(fixture("trace_v2.json")), plan_with_dimensions().trace);
+  EXPECT_EQ(load_plans(fixture("plans_v2.json")), std::vector{plan_with_dimensions()});
+  EXPECT_EQ(to_string(plan_with_dimensions().trace.shape), "1,3,224,224 int64:()");
+}
+
 TEST(JsonFiles, RoundTrip) {
   const ScratchFile file("round.json");
-  const std::vector<Plan> plans = {sample_plan(), {}, sample_plan()};
+  const std::vector<Plan> plans = {plan_with_dimensions(), {}, sample_plan()};
   save_plans(plans, file.path);
   EXPECT_EQ(load_plans(file.path), plans);
   EXPECT_THAT([&] { load_trace(file.path); }, refuses("round.json: this is a plan, not a trace"));
   save_trace(plans[0].trace, file.path);
   EXPECT_EQ(std::get<Trace>(load_trace_or_plans(file.path)), plans[0].trace);
   EXPECT_THAT([&] { load_plans(file.path); }, refuses("a trace, not a plan"));
+}
+
+TEST(JsonFiles, HoldMoreEventsThanOneTraceMay) {
+  Plan plan{{.origins = {{}}}};
+  for (std::uint32_t id = 0; id < 100'000; ++id) {
+    plan.trace.events.insert(plan.trace.events.end(), {{allocate, id}, {free, id}});
+    plan.trace.allocations.push_back({64});
+    plan.offsets.push_back(0);
+  }
+  // As many as the default options allow a model to hold.
+  EXPECT_NO_THROW(format_plans(std::vector(64, plan)));
 }
 
 TEST(JsonFiles, SaveNamesThatAreNotUtf8) {
@@ -75,6 +101,8 @@ TEST(JsonFiles, RefuseEditsByTheirCause) {
       {"[0,128,0]", "[0,64,0]", "plan 0: buffer 0 and buffer 1 overlap"},
       {"[0,128,0]", "[0,192,0]", "edited"},
       {"stem", "stern", "edited"},
+      {"\"tensors\":[]", "\"tensors\":[[\"bool\",[2]]]", "edited"},
+      {"\"worst_bytes\":0", "\"worst_bytes\":1", "edited"},
       {"[0,128,0]", "[0,130,0]", "not aligned"},
       {"[0,128,0]", "[0,128]", "2 offsets for 3 buffers"},
       {"[0,128,0]", "[0,-128,0]", "plans[0].offsets[1] must be a whole number"},

@@ -49,7 +49,10 @@ RunSetup ModelState::prepare(const Request& request) {
 
 void ModelState::finish(const Request& request, RunReport& run) {
   totals_.add(run);
-  if (run.completed && !run.escaped_slots.empty()) {
+  // A run that lost its place may have put an output in the slot of some other buffer.
+  const bool kept_its_place = run.tally.count_of(Deviation::extra_allocation) == 0 &&
+                              run.tally.count_of(Deviation::missing_allocation) == 0;
+  if (run.completed && kept_its_place && !run.escaped_slots.empty()) {
     builder_->escapes().note(run.schedule->plan.trace, run.escaped_slots);
   }
   if (run.trace) {

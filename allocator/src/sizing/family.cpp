@@ -44,7 +44,7 @@ Family::Family(Samples samples, const Family* earlier)
   }
   if (variables_.count() == 0 || variables_.count() > max_variables) return;
   learn();
-  share_arrangements(earlier);
+  group_by_order(earlier);
 }
 
 Family::Sample Family::place(Point point) const {
@@ -77,13 +77,71 @@ std::optional<std::size_t> Family::nearest(const Sample& target, std::uint64_t u
     const Sample& sample = learned_[index];
     const Side its_side = sample.log_volume < target.log_volume ? Side::smaller : Side::larger;
     if (sample.functions.empty() || (side != Side::any && side != its_side)) continue;
-    const bool is_alike = samples_[index]->plan.trace.shape.unit_dims == unit_dims;
+    const bool is_alike = unit_dims_of(index) == unit_dims;
     const double gap = distance(sample, target) + (is_alike ? 0 : distance_of_other_unit_dims);
     if (gap >= least) continue;
     least = gap;
     nearest = index;
   }
   return nearest;
+}
+
+std::optional<std::size_t> Family::likeliest(const Sample& target, std::uint64_t unit_dims,
+                                             Region::Values form_values) const {
+  std::optional<std::size_t> best = nearest(target, unit_dims, Side::any);
+  if (!best) return {};
+  std::size_t order = learned_[*best].order;
+  for (std::size_t other = 0; other < orders_.size(); ++other) {
+    if (unit_dims_of(orders_[other].first_sample) == unit_dims &&
+        orders_[other].region.is_likelier_than(orders_[order].region, form_values)) {
+      order = other;
+    }
+  }
+  if (order == learned_[*best].order) return best;
+  best = orders_[order].first_sample;
+  for (std::size_t index = 0; index < learned_.size(); ++index) {
+    const Sample& sample = learned_[index];
+    if (sample.functions.empty() || sample.order != order) continue;
+    if (distance(sample, target) < distance(learned_[*best], target)) best = index;
+  }
+  return best;
+}
+
+// Between two samples, the kernels may be either's. Some also come and go with no threshold.
+std::set<std::size_t> Family::plausible(const Sample& target, std::uint64_t unit_dims,
+                                        Region::Values form_values) const {
+  const std::optional<std::size_t> likely = likeliest(target, unit_dims, form_values);
+  if (!likely) return {};
+  std::set<std::size_t> samples = {*likely};
+  for (const Side side : {Side::smaller, Side::larger}) {
+    if (const auto index = nearest(target, unit_dims, side)) samples.insert(*index);
+  }
+  const Order& likely_order = orders_[learned_[*likely].order];
+  // Past all samples that are like it, a request may meet kernels that only the others have met.
+  const bool is_beyond = !nearest(target, unit_dims, Side::larger);
+  for (const Order& order : orders_) {
+    const bool is_alike = unit_dims_of(order.first_sample) == unit_dims_of(*likely);
+    if (!totals_ && (is_alike || is_beyond) &&
+        !likely_order.region.is_likelier_than(order.region, form_values)) {
+      samples.insert(order.first_sample);
+    }
+  }
+  return samples;
+}
+
+// A run that ends early loses nothing, but one that outlasts its plan must borrow slots. This is
+// the shortest sample that will do, or else the longest.
+std::size_t Family::long_enough(std::size_t likely, std::uint64_t steps) const {
+  const auto shortfall_and_length = [&](std::size_t index) {
+    const std::uint64_t length = samples_[index]->steps.size();
+    return std::pair(steps - std::min(steps, length), length);
+  };
+  std::size_t best = likely;
+  for (std::size_t index = 0; index < learned_.size(); ++index) {
+    if (learned_[index].functions.empty() || unit_dims_of(index) != unit_dims_of(likely)) continue;
+    if (shortfall_and_length(index) < shortfall_and_length(best)) best = index;
+  }
+  return best;
 }
 
 std::vector<std::uint64_t> Family::sizes_of(std::size_t sample,
@@ -96,11 +154,14 @@ std::vector<std::uint64_t> Family::sizes_of(std::size_t sample,
 
 std::optional<Family::Forecast> Family::forecast(const Request& request) const {
   const std::optional<Sample> target = locate(request);
-  const auto index = target ? nearest(*target, request.digest.unit_dims, Side::any) : std::nullopt;
+  if (!target) return {};
+  const std::vector<double> form_values = functions_.forms_at(target->point);
+  auto index = likeliest(*target, request.digest.unit_dims, functions_.of_tensors(form_values));
   if (!index) return {};
-  const std::vector<std::uint64_t> values = functions_.sizes_at(target->point);
-  return Forecast{samples_[*index], learned_[*index].arrangements, sizes_of(*index, values),
-                  bound_function_ ? std::optional(values[*bound_function_]) : std::nullopt};
+  const std::vector<std::uint64_t> values = functions_.sizes_from(form_values);
+  if (totals_) index = long_enough(*index, values[totals_->steps]);
+  return Forecast{samples_[*index], orders_[learned_[*index].order].arrangements, sizes_of(*index, values),
+                  totals_ ? std::optional(values[totals_->bound_bytes]) : std::nullopt};
 }
 
 std::optional<std::uint64_t> Family::peak_bytes(const Request& request) const {
@@ -117,15 +178,13 @@ std::optional<std::uint64_t> Family::peak_bytes(const Request& request) const {
       });
   if (has_new_strides) return {};
 
-  const std::vector<std::uint64_t> values = functions_.sizes_at(target->point);
+  const std::vector<double> form_values = functions_.forms_at(target->point);
+  const std::vector<std::uint64_t> values = functions_.sizes_from(form_values);
   std::optional<std::uint64_t> peak;
-  if (peak_function_) peak = values[*peak_function_];
-  // Between two samples, the kernels may be either's.
-  for (const Side side : {Side::any, Side::smaller, Side::larger}) {
-    if (const auto index = nearest(*target, request.digest.unit_dims, side)) {
-      peak =
-          std::max(peak.value_or(0), samples_[*index]->loads_with(sizes_of(*index, values)).peak);
-    }
+  if (totals_) peak = values[totals_->peak_bytes];
+  for (const std::size_t index :
+       plausible(*target, request.digest.unit_dims, functions_.of_tensors(form_values))) {
+    peak = std::max(peak.value_or(0), samples_[index]->loads_with(sizes_of(index, values)).peak);
   }
   return peak;
 }

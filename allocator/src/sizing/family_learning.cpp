@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <numeric>
 
@@ -147,38 +148,44 @@ void Family::learn() {
   }
 
   if (!loops) return;
-  const auto fit_total = [&](std::uint64_t Schedule::* total) {
+  const auto fit_total = [&](auto total_of) {
     std::vector<Sighting> sightings;
     sightings.reserve(samples_.size());
     for (std::size_t index = 0; index < samples_.size(); ++index) {
       sightings.push_back(
-          {&learned_[index].point, std::max<std::uint64_t>(*samples_[index].*total, 1)});
+          {&learned_[index].point, std::max<std::uint64_t>(std::invoke(total_of, *samples_[index]), 1)});
     }
     return fitter.fit(sightings);
   };
-  peak_function_ = fit_total(&Schedule::peak_bytes);
-  bound_function_ = fit_total(&Schedule::bound_bytes);
+  totals_ = {fit_total(&Schedule::peak_bytes), fit_total(&Schedule::bound_bytes),
+             fit_total([](const Schedule& sample) { return sample.steps.size(); })};
 }
 
-void Family::share_arrangements(const Family* earlier) {
-  const auto find_in = [](const Family& family, const Schedule& wanted) {
-    for (std::size_t index = 0; index < family.samples_.size(); ++index) {
-      const auto& found = family.learned_[index].arrangements;
-      if (found && family.samples_[index]->plan.trace.events == wanted.plan.trace.events)
-        return found;
+std::optional<std::size_t> Family::find_order(const Schedule& wanted) const {
+  for (std::size_t order = 0; order < orders_.size(); ++order) {
+    const Trace& known = samples_[orders_[order].first_sample]->plan.trace;
+    if (known.shape.unit_dims == wanted.plan.trace.shape.unit_dims &&
+        known.events == wanted.plan.trace.events) {
+      return order;
     }
-    return std::shared_ptr<Arrangements>();
-  };
+  }
+  return {};
+}
+
+void Family::group_by_order(const Family* earlier) {
   for (std::size_t index = 0; index < samples_.size(); ++index) {
     if (learned_[index].functions.empty()) continue;
     const Schedule& sample = *samples_[index];
-    std::shared_ptr<Arrangements> found = find_in(*this, sample);
-    if (!found && earlier != nullptr) found = find_in(*earlier, sample);
-    if (!found) {
-      found = std::make_shared<Arrangements>();
-      found->add(sample);
+    const std::vector<double> values = functions_.of_tensors(functions_.forms_at(learned_[index].point));
+    learned_[index].order = find_order(sample).value_or(orders_.size());
+    if (learned_[index].order < orders_.size()) {
+      orders_[learned_[index].order].region.add(values);
+      continue;
     }
-    learned_[index].arrangements = std::move(found);
+    const auto known = earlier != nullptr ? earlier->find_order(sample) : std::nullopt;
+    auto arrangements = known ? earlier->orders_[*known].arrangements : std::make_shared<Arrangements>();
+    if (!known) arrangements->add(sample);
+    orders_.push_back({index, Region(values), std::move(arrangements)});
   }
 }
 

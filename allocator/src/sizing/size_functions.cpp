@@ -18,6 +18,12 @@ constexpr std::size_t max_forms = 128;
 constexpr std::size_t max_forms_in_pairs = 32;
 constexpr std::size_t max_fits_searched = 4096;
 
+// A kernel's scratch space is a tensor's worth, often for one item of the batch, plus some padding
+// below this. Smaller sizes, and smaller values of a form, fit that pattern by chance.
+constexpr std::uint64_t scratch_alignment = 256;
+constexpr std::uint64_t min_scratch_bytes = 4096;
+constexpr double min_scratch_items = 16;
+
 Form times(Form form, std::uint32_t variable) {
   const auto same = std::ranges::find(form, variable, &Factor::variable);
   if (same != form.end()) {
@@ -31,14 +37,26 @@ Form times(Form form, std::uint32_t variable) {
 
 }  // namespace
 
-std::vector<std::uint64_t> SizeFunctions::sizes_at(const Point& point) const {
-  boost::container::small_vector<double, max_forms> values;
+std::vector<double> SizeFunctions::forms_at(const Point& point) const {
+  std::vector<double> values;
+  values.reserve(forms_.size());
   for (const Form& form : forms_) values.push_back(std::min<double>(value_of(form, point), 1e100));
+  return values;
+}
+
+std::vector<double> SizeFunctions::of_tensors(const std::vector<double>& form_values) const {
+  std::vector<double> values;
+  values.reserve(seen_forms_.size());
+  for (const std::uint32_t form : seen_forms_) values.push_back(form_values[form]);
+  return values;
+}
+
+std::vector<std::uint64_t> SizeFunctions::sizes_from(const std::vector<double>& form_values) const {
   std::vector<std::uint64_t> sizes;
   sizes.reserve(functions_.size());
   for (const SizeFunction& function : functions_) {
     double size = function.constant;
-    for (const auto [form, weight] : function.terms) size += weight * values[form];
+    for (const auto [form, weight] : function.terms) size += weight * form_values[form];
     size = std::clamp<double>(size * (1 - rounding_error), 0, max_size - 1);
     sizes.push_back(static_cast<std::uint64_t>(size) + 1);
   }
@@ -127,6 +145,38 @@ std::optional<SizeFunction> SizeFitter::exact_product(Sightings sightings) {
   return through(seen_forms_.emplace_back(add(*form)), sightings[0]);
 }
 
+// It takes few sightings, as it tries few forms. Of those that fit, it takes the largest.
+std::optional<SizeFunction> SizeFitter::scratch_space(Sightings sightings) {
+  const auto [point, size] = sightings[0];
+  const std::uint64_t padding = size % scratch_alignment;
+  if (padding == 0 || size < min_scratch_bytes || functions_.forms_.size() >= max_forms) return {};
+  std::optional<Form> best;
+  double largest = min_scratch_items - 1;
+  const auto consider = [&](const Form& form) {
+    const double items = value_of(form, *point);
+    const double weight = static_cast<double>(size - padding) / items;
+    const auto fits = [&](const Sighting& each) {
+      return static_cast<double>(padding) + weight * value_of(form, *each.point) == static_cast<double>(each.size);
+    };
+    if (items <= largest || weight != std::floor(weight) || !std::ranges::all_of(sightings, fits)) return;
+    largest = items;
+    best = form;
+  };
+  for (const std::uint32_t id : seen_forms_) {
+    const Form& whole = functions_.forms_[id];
+    consider(whole);
+    for (std::size_t left_out = 0; left_out < whole.size(); ++left_out) {
+      Form part = whole;
+      part.erase(part.begin() + static_cast<std::ptrdiff_t>(left_out));
+      consider(part);
+    }
+  }
+  if (!best) return {};
+  SizeFunction function = through(add(*best), {point, size - padding});
+  function.constant = static_cast<double>(padding);
+  return function;
+}
+
 std::optional<SizeFunction> SizeFitter::exact_sum(Sightings sightings) const {
   const auto forms = static_cast<std::uint32_t>(functions_.forms_.size());
   // Two weights fit any two sightings, and a choice of forms may fit a third.
@@ -160,11 +210,15 @@ SizeFunction SizeFitter::envelope(Sightings sightings) const {
 
 SizeFitter::Id SizeFitter::fit(const std::vector<Sighting>& sightings) {
   const std::uint64_t first = sightings[0].size;
+  if (sightings.size() == 1) {
+    if (const auto function = scratch_space(sightings)) return add(*function);
+  }
   if (std::ranges::count(sightings, first, &Sighting::size) == std::ssize(sightings)) {
     return constant(first);
   }
   if (const auto found = fitted_.find(sightings); found != fitted_.end()) return found->second;
   std::optional<SizeFunction> function = exact_product(sightings);
+  if (!function) function = scratch_space(sightings);
   if (!function && fitted_.size() < max_fits_searched) function = exact_sum(sightings);
   const Id id = add(function ? *function : envelope(sightings));
   fitted_.emplace(sightings, id);

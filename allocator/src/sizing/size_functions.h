@@ -37,13 +37,18 @@ class SizeFunctions {
   /// A result is cut to this: above any machine's memory, and safe to add up for any trace.
   static constexpr std::uint64_t max_size = std::uint64_t{1} << 42;
 
+  /// The value of each form.
+  std::vector<double> forms_at(const Point& point) const;
+  /// Of those, the ones that some tensor's size follows.
+  std::vector<double> of_tensors(const std::vector<double>& form_values) const;
   /// By Id. Each is at least 1.
-  std::vector<std::uint64_t> sizes_at(const Point& point) const;
+  std::vector<std::uint64_t> sizes_from(const std::vector<double>& form_values) const;
 
  private:
   friend class SizeFitter;
 
   std::vector<Form> forms_;
+  std::vector<std::uint32_t> seen_forms_;  // Of inputs, and of buffers that fitted exactly.
   std::vector<SizeFunction> functions_;
 };
 
@@ -78,11 +83,12 @@ class SizeFitter {
   Fit least_squares(std::optional<std::uint32_t> first, std::uint32_t second,
                     Sightings sightings) const;
   std::optional<SizeFunction> exact_product(Sightings sightings);
+  std::optional<SizeFunction> scratch_space(Sightings sightings);
   std::optional<SizeFunction> exact_sum(Sightings sightings) const;
   SizeFunction envelope(Sightings sightings) const;
 
   SizeFunctions& functions_;
-  std::vector<std::uint32_t> seen_forms_;  // Of inputs, and of buffers that fitted exactly.
+  std::vector<std::uint32_t>& seen_forms_ = functions_.seen_forms_;
   std::map<SizeFunction, Id> ids_;
   std::map<std::vector<Sighting>, Id> fitted_;
 };

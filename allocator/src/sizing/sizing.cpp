@@ -27,7 +27,7 @@ constexpr std::size_t max_recent_schedules = 32;
 constexpr std::size_t max_recent_steps = 48'000;
 
 // For kernels' scratch space, which grows in steps that small shapes do not show.
-constexpr double extrapolation_margin = 1.02;
+constexpr double extrapolation_margin = 1.04;
 
 bool fits_poorly(const RunReport& run) {
   const Tally& tally = run.tally;
@@ -110,7 +110,8 @@ bool Sizing::observe(const Request& request, const RunReport& run) {
   entry.doubtful_runs =
       is_poor ? runs_traced_after_poor_one : std::max(entry.doubtful_runs, 1U) - 1;
   entry.tracing.note_run(!is_poor);
-  const std::uint64_t held = run.tally.peak_bytes;
+  // The tally counts whole slots, and a young family's may be far too large.
+  const std::uint64_t held = run.trace ? peak_bytes_of(*run.trace) : run.tally.peak_bytes;
   const bool held_more = static_cast<double>(held) >
                          extrapolation_margin * static_cast<double>(run.schedule->peak_bytes);
   if (held_more && held > entry.worst.held_bytes) {

@@ -19,8 +19,9 @@ from benchmarks.workloads import Ranges, Workload, workloads
 SMALL_SHAPES = 12
 LARGE_SHAPES = 16
 MOST_GROWTH = 10
-WARM_UP_REQUESTS = 100
-MEASURED_REQUESTS = 60
+WARM_UP_REQUESTS = 200  # As in memplan compare.
+MEASURED_REQUESTS = 100
+PROFILED_REQUESTS = 30
 STREAM_GROWTH = 3
 
 Point = tuple[int, ...]
@@ -81,7 +82,7 @@ def measure(work: Workload) -> dict[str, Any]:
         "traced": (end.runs_traced - warm.runs_traced) / MEASURED_REQUESTS,
         "arenas": [
             run["arena"] / truth.measure(work.model, work.inputs(*point)).bound
-            for point, run in runs.items()
+            for point, run in islice(runs.items(), PROFILED_REQUESTS)
         ],
         "opening": [run["opening"] / run["seconds"] for run in runs.values()],
     }

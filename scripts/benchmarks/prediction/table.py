@@ -20,7 +20,8 @@ def prediction(bench: Bench) -> None:
     )  # fmt: skip
     estimates: list[float] = []
     for name in bench.chosen(workloads(bench.zoo)):
-        result = json.loads(bench.python("benchmarks.prediction", bench.zoo, name, bench.seed))
+        task = ("benchmarks.prediction", bench.zoo, name, bench.seed)
+        result = json.loads(bench.python(*task, KINETO_LOG_LEVEL="6"))  # The profiler says nothing.
         answers = [ratio for ratio in result["estimates"] if ratio is not None]
         estimates += answers
         row(
