@@ -16,10 +16,12 @@ endfunction()
 
 # These know no LibTorch, so they run under ThreadSanitizer and the fuzzers on their own.
 memplan_add_layer(base memplan::planner
-  background_thread.cpp fork_safe_mutex.cpp linux_system.cpp log.cpp options.cpp)
+  background_thread.cpp container.cpp fork_safe_mutex.cpp linux_system.cpp log.cpp options.cpp)
 memplan_add_layer(pool memplan_layer_base
   block_map.cpp huge_pages.cpp pages.cpp pool.cpp pool_returns.cpp sparse_use.cpp upkeep.cpp)
-memplan_add_layer(replay memplan_layer_pool
+memplan_add_layer(limit memplan_layer_pool
+  gate.cpp gate_measuring.cpp kernel_cache.cpp limits.cpp python_pause.cpp queue.cpp)
+memplan_add_layer(replay memplan_layer_limit
   borrowing.cpp matcher.cpp replay.cpp schedule.cpp)
 memplan_add_layer(sizing memplan_layer_replay
   arrangement.cpp calls.cpp common_items.cpp family.cpp family_learning.cpp form.cpp layout.cpp
@@ -27,12 +29,13 @@ memplan_add_layer(sizing memplan_layer_replay
 memplan_add_layer(plans memplan_layer_sizing
   escapes.cpp merge_traces.cpp plan_builder.cpp plan_table.cpp shape_class.cpp stand_in.cpp)
 memplan_add_layer(run memplan_layer_plans
-  model_state.cpp plan_files.cpp recorder.cpp run_state.cpp runtime.cpp thread_runs.cpp totals.cpp)
+  demands.cpp model_state.cpp plan_files.cpp recorder.cpp reservation.cpp run_state.cpp runtime.cpp
+  thread_runs.cpp totals.cpp)
 
 # Header-only and hidden, so spdlog can never clash with the host program's own.
 target_compile_definitions(memplan_layer_base PRIVATE FMT_HEADER_ONLY)
 target_link_libraries(memplan_layer_base
-  PUBLIC Threads::Threads memplan_boost
+  PUBLIC Threads::Threads memplan_boost ${CMAKE_DL_LIBS}
   PRIVATE spdlog::spdlog_header_only)
 target_link_libraries(memplan_layer_run PRIVATE nlohmann_json::nlohmann_json)
 

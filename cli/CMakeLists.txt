@@ -26,6 +26,7 @@ add_executable(memplan_cli
   embed.cpp
   exec.cpp
   installation.cpp
+  limit_options.cpp
   main.cpp
   model_options.cpp
   plan.cpp
@@ -45,7 +46,7 @@ set_target_properties(memplan_cli PROPERTIES OUTPUT_NAME memplan)
 target_include_directories(memplan_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR} ../torch_ops/exec)
 target_compile_definitions(memplan_cli PRIVATE
   MEMPLAN_VERSION="${PROJECT_VERSION}" MEMPLAN_LIBRARY_DIR="../${CMAKE_INSTALL_LIBDIR}")
-target_link_libraries(memplan_cli PRIVATE memplan_cli_common memplan_layer_base CLI11::CLI11)
+target_link_libraries(memplan_cli PRIVATE memplan_cli_common memplan_layer_limit CLI11::CLI11)
 # Nothing here is hot, and the parser and JSON headers take twice as long to optimise.
 target_compile_options(memplan_cli PRIVATE -O1)
 

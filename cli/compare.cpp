@@ -4,6 +4,7 @@
 #include "commands.h"
 #include "compare/results.h"
 #include "compare/table.h"
+#include "limit_options.h"
 #include "memplan/error.h"
 #include "memplan/files.h"
 #include "model_options.h"
@@ -17,6 +18,7 @@ struct CompareArguments {
   Job job{.task = "serve"};
   Method method;
   std::vector<std::string> against;
+  Variables limits;
   std::string json_path;
   std::string html_path;
 };
@@ -34,7 +36,11 @@ void write_page(const std::string& path, const nlohmann::json& results, const Me
 
 void compare(CompareArguments arguments) {
   const bool shapes_vary = check_inputs(arguments.job);
-  const std::vector<Arm> arms = arms_for(arguments.against);
+  check_limits(arguments.limits);
+  std::vector<Arm> arms = arms_for(arguments.against);
+  for (Arm& arm : arms) {
+    if (arm.use_memplan) arm.variables.insert(arguments.limits.begin(), arguments.limits.end());
+  }
   if (!arguments.json_path.empty()) check_writable(arguments.json_path);
   if (!arguments.html_path.empty()) check_writable(arguments.html_path);
   Method& method = arguments.method;
@@ -94,6 +100,7 @@ void add_compare_command(CLI::App& app) {
       ->capture_default_str();
   command->add_option("--json", arguments->json_path, "Also write the results as JSON");
   command->add_option("--html", arguments->html_path, "Also write a page with charts");
+  add_limit_options(*command, arguments->limits);
   command->callback([arguments] { compare(*arguments); });
 }
 

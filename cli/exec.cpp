@@ -65,7 +65,12 @@ void print_model(const nlohmann::json& model) {
             << " runs, " << stats["runs_replayed"] << " replayed, "
             << percent(planned_share(stats["planned_bytes"], stats["unplanned_bytes"]))
             << " of bytes planned, arena " << megabytes(stats["arena_bytes"]) << ", "
-            << stats["deviations"] << " deviations\n";
+            << stats["deviations"] << " deviations";
+  if (stats["waits"] > 0 || stats["refusals"] > 0) {
+    std::cerr << ", " << stats["waits"] << " waits of " << fixed(stats["wait_seconds"], 2)
+              << " s in all, " << stats["refusals"] << " refusals";
+  }
+  std::cerr << '\n';
 }
 
 void print_summary(const std::string& report_path) {

@@ -60,6 +60,8 @@ json memplan_results(const Replies& process) {
       {"planned_share", planned_share(in_rounds("planned_bytes"), in_rounds("unplanned_bytes"))},
       {"borrowed_share", in_rounds("borrowed_bytes") / std::max(in_rounds("planned_bytes"), 1.0)},
       {"outside_c10_bytes", std::max(outside, 0.0)},
+      {"waited_share", in_rounds("waits") / std::max(in_rounds("runs"), 1.0)},
+      {"wait_seconds_per_request", in_rounds("wait_seconds") / std::max(in_rounds("runs"), 1.0)},
       {"stats", stats}};
 }
 

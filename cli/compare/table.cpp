@@ -47,6 +47,11 @@ void print_memplan(const json& arm, std::ostream& out) {
       << " of bytes planned, arena " << megabytes(stats["arena_bytes"]) << " against a bound of "
       << megabytes(stats["bound_bytes"]) << ", pool " << megabytes(stats["pool_bytes"])
       << ", outside c10 " << megabytes(memplan["outside_c10_bytes"]) << '\n';
+  if (stats["waits"] == 0 && stats["limit_bytes"] == 0) return;
+  out << arm["name"].get<std::string>() << ": ";
+  if (stats["limit_bytes"] > 0) out << "memory_limit " << megabytes(stats["limit_bytes"]) << ", ";
+  out << percent(memplan["waited_share"]) << " of requests waited. Latency includes the wait, "
+      << milliseconds(memplan["wait_seconds_per_request"]) << " ms a request\n";
 }
 
 }  // namespace

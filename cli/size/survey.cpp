@@ -133,9 +133,9 @@ Survey::Resident Survey::resident() {
 
 Survey::Resident Survey::serve_until_level(const char* purpose) {
   const auto deadline = std::chrono::steady_clock::now() + max_time_to_level;
-  const std::size_t count =
-      has_ranges() ? requests_in_round
-                   : (slow_first_runs + 1) * (added_workers + 1) * std::max<std::size_t>(job_.input_files.size(), 1);
+  const std::size_t count = has_ranges() ? requests_in_round
+                                         : (slow_first_runs + 1) * (added_workers + 1) *
+                                               std::max<std::size_t>(job_.input_files.size(), 1);
   for (Resident before = resident();;) {
     for (std::size_t done = 0; done < count; ++done) {
       const nlohmann::json request = draw_small_request();

@@ -73,7 +73,8 @@ class Sizer {
         reply(predict(order->at("request")));
       } else {
         Worker& worker = workers[turn % workers.size()];
-        worker.carry_out([&] { reply(run(worker.forward, order->at("request"), task == "probe")); });
+        worker.carry_out(
+            [&] { reply(run(worker.forward, order->at("request"), task == "probe")); });
       }
     }
   }

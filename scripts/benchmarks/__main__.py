@@ -12,14 +12,14 @@ from benchmarks.calls import calls
 from benchmarks.capacity import size
 from benchmarks.costs.table import costs
 from benchmarks.fixed_shapes import coverage, zoo
-from benchmarks.native import ops, soak
+from benchmarks.limit.table import limit
+from benchmarks.native import gate, ops, soak
 from benchmarks.prediction.table import prediction
-from benchmarks.traffic import crowd, shapes
+from benchmarks.traffic import crowd, shapes, turns
 
-PARTS: dict[str, Callable[[Bench], None]] = {
-    part.__name__: part
-    for part in (zoo, calls, crowd, shapes, prediction, size, coverage, costs, ops, soak)
-}
+SPEED = (zoo, calls, crowd, ops, coverage)
+MEMORY = (costs, shapes, prediction, size, limit, turns, gate, soak)
+PARTS: dict[str, Callable[[Bench], None]] = {part.__name__: part for part in SPEED + MEMORY}
 
 
 def main() -> None:
@@ -31,7 +31,7 @@ def main() -> None:
     parser.add_argument(
         "--only", action="append", default=[], metavar="NAME", help="a row of the part; repeatable"
     )
-    parser.add_argument("--seed", type=int, default=0, help="of the shapes in prediction")
+    parser.add_argument("--seed", type=int, default=0, help="of the shapes in prediction and limit")
     arguments = parser.parse_intermixed_args()
     bench = Bench(arguments.build, arguments.zoo, arguments.rounds, arguments.only, arguments.seed)
     for name in arguments.parts or PARTS:

@@ -26,9 +26,7 @@ def size(bench: Bench) -> None:
         said = json.loads(bench.results.read_text())["requests"][-1]
         workers = max(said["at_once"], 1)
         load = ("--input", served, "--workers", workers)
-        arms = bench.compare(
-            model, *load, "--warm-up", requests * workers, rounds=2
-        )
+        arms = bench.compare(model, *load, "--warm-up", requests * workers, rounds=2)
         measured = arms["memplan"]["loaded_rss_bytes"] + arms["memplan"]["peak_rss_bytes"]
         figures = megabytes(said["peak_rss_bytes"]), megabytes(measured)
         ratio = f"{said['peak_rss_bytes'] / measured:.2f}"

@@ -7,8 +7,15 @@ from benchmarks.bench import Bench
 
 
 def soak(bench: Bench) -> None:
+    for limit in ("off", "200M"):
+        print(f"\nmemory_limit: {limit}", flush=True)
+        variables = {"OMP_NUM_THREADS": "1", "MEMPLAN_MEMORY_LIMIT": limit}
+        subprocess.run([bench.programs / "soak"], env=os.environ | variables, check=True)
+
+
+def gate(bench: Bench) -> None:
     print(flush=True)
-    subprocess.run([bench.programs / "soak"], env=os.environ | {"OMP_NUM_THREADS": "1"}, check=True)
+    subprocess.run([bench.programs / "gate_benchmark"], check=True)
 
 
 def ops(bench: Bench) -> None:

@@ -103,3 +103,29 @@ def crowd(bench: Bench) -> None:
         f"\np99 over tcmalloc's: geometric mean {geometric_mean(p99_ratios):.2f},",
         f"from {min(p99_ratios):.2f} to {max(p99_ratios):.2f}.",
     )
+
+
+def turns(bench: Bench) -> None:
+    """A crowd with max_concurrent_runs=auto, beside one that tcmalloc serves all at once."""
+    header(
+        "model", "workers", "peak RSS, MB", "tcmalloc", "RSS / tcmalloc", "p99 / tcmalloc",
+        "throughput / tcmalloc",
+    )  # fmt: skip
+    for model in bench.chosen(("mobilenet_v2", "squeezenet1_1", "resnet18")):
+        for workers in (32, 64):
+            traffic = ("--input", "1,3,224,224", "--workers", workers, "--warm-up", 2 * workers)
+            arms = bench.compare(
+                bench.zoo / f"{model}.pt",
+                *traffic,
+                "--against=tcmalloc",
+                "--max-concurrent-runs=auto",
+                rounds=max(3, 6 * bench.rounds // workers),
+            )
+            own, peer = arms["memplan"], arms["tcmalloc"]
+            row(
+                model,
+                workers,
+                *(megabytes(arm["peak_rss_bytes"]) for arm in (own, peer)),
+                *(f"{own[key] / peer[key]:.2f}" for key in ("peak_rss_bytes", "p99_seconds")),
+                interval(peer["memplan_against"]["throughput"]),
+            )

@@ -103,13 +103,15 @@ TEST_F(Learning, TheLargestArenaThatWasServedIsReported) {
 TEST_F(Learning, AnOrderThatChangesAtAThreshold) {
   const Sizes two_kernels = [](std::int64_t batch, std::int64_t length) {
     const std::int64_t size = 256 * batch * length;
-    return batch * length > 150 ? pipeline({size, 90'000, size, size, 64}) : pipeline({size, size, 64});
+    return batch * length > 150 ? pipeline({size, 90'000, size, size, 64})
+                                : pipeline({size, size, 64});
   };
   serve_shapes(two_kernels, 100);
   const Stats warm = model->stats();
   serve_shapes(two_kernels, 100);
   const Stats end = model->stats();
-  EXPECT_LT(100 * (end.unplanned_bytes - warm.unplanned_bytes), end.planned_bytes - warm.planned_bytes);
+  EXPECT_LT(100 * (end.unplanned_bytes - warm.unplanned_bytes),
+            end.planned_bytes - warm.planned_bytes);
   EXPECT_GE(predict({40, 400}), peak_of(two_kernels(40, 400)));
 }
 
@@ -179,7 +181,8 @@ TEST_F(Learning, WrongFunctionsChangeNoResult) {
     const unsigned seed = random();
     const Sizes sizes = [&](std::int64_t batch, std::int64_t length) {
       std::mt19937 same_order(seed);
-      Program program = random_program(same_order, era % 2 == 0 ? 8 * batch * length : length * length);
+      Program program =
+          random_program(same_order, era % 2 == 0 ? 8 * batch * length : length * length);
       while (random() % 3 == 0) depart(program, random);
       return program;
     };
@@ -214,7 +217,8 @@ TEST(CommonItems, AreALongestCommonSubsequence) {
     std::vector longest(one.size() + 1, std::vector<std::size_t>(other.size() + 1));
     for (std::size_t i = 0; i < one.size(); ++i) {
       for (std::size_t j = 0; j < other.size(); ++j) {
-        longest[i + 1][j + 1] = one[i] == other[j] ? longest[i][j] + 1 : std::max(longest[i][j + 1], longest[i + 1][j]);
+        longest[i + 1][j + 1] =
+            one[i] == other[j] ? longest[i][j] + 1 : std::max(longest[i][j + 1], longest[i + 1][j]);
       }
     }
     auto places = detail::common_items(one, other);
@@ -222,7 +226,8 @@ TEST(CommonItems, AreALongestCommonSubsequence) {
     ASSERT_EQ(places.size(), longest.back().back());
     for (std::size_t k = 0; k < places.size(); ++k) {
       ASSERT_EQ(one[places[k].first], other[places[k].second]);
-      ASSERT_TRUE(k == 0 || (places[k - 1].first < places[k].first && places[k - 1].second < places[k].second));
+      ASSERT_TRUE(k == 0 || (places[k - 1].first < places[k].first &&
+                             places[k - 1].second < places[k].second));
     }
   }
 }

@@ -41,7 +41,8 @@ int main() {
   std::cout << "mean RSS of each tenth, MB:";
   for (const auto& sum : sums) std::cout << ' ' << sum / 100;
   std::cout << "\nlast tenth / second tenth: " << sums[9] / sums[1]
-            << "\nplanned share: " << planned_since({}, memory) << '\n';
+            << "\nplanned share: " << planned_since({}, memory)
+            << "\nwaits: " << memory.stats().waits << '\n';
   std::this_thread::sleep_for(std::chrono::duration<double>(memory.options().idle_seconds + 1));
   std::cout << "pool bytes after idling: " << memory.stats().pool_bytes << '\n';
 }

@@ -17,8 +17,9 @@ constexpr int max_steps = 24;
 
 InputShape draw_shape(FuzzedDataProvider& data) {
   const auto dim = [&]() -> std::int64_t {
-    return data.ConsumeIntegralInRange(0, 15) == 0 ? data.ConsumeIntegralInRange<std::int64_t>(0, 1LL << 31)
-                                                   : data.ConsumeIntegral<std::uint8_t>();
+    return data.ConsumeIntegralInRange(0, 15) == 0
+               ? data.ConsumeIntegralInRange<std::int64_t>(0, 1LL << 31)
+               : data.ConsumeIntegral<std::uint8_t>();
   };
   return tensor_of({dim(), dim()});
 }
@@ -27,9 +28,11 @@ InputShape draw_shape(FuzzedDataProvider& data) {
 std::vector<std::int64_t> draw_sizes(FuzzedDataProvider& data, const InputShape& shape) {
   const std::int64_t batch = shape.tensors[0].dims[0] % 256 + 1;
   const std::int64_t length = shape.tensors[0].dims[1] % 256 + 1;
-  std::vector<std::int64_t> sizes = {4 * batch * length, length * length, 640, 128 + 256 * (length / 2), batch};
+  std::vector<std::int64_t> sizes = {4 * batch * length, length * length, 640,
+                                     128 + 256 * (length / 2), batch};
   while (sizes.size() < 12 && data.ConsumeIntegralInRange(0, 3) == 3) {
-    sizes.insert(sizes.begin() + data.ConsumeIntegralInRange<int>(0, 5), 1 + data.ConsumeIntegral<std::uint16_t>());
+    sizes.insert(sizes.begin() + data.ConsumeIntegralInRange<int>(0, 5),
+                 1 + data.ConsumeIntegral<std::uint16_t>());
   }
   return sizes;
 }
@@ -39,7 +42,8 @@ Plan draw_stored_plan(FuzzedDataProvider& data, const InputShape& shape) {
   Trace trace{.origins = {{}}, .shape = shape, .environment = {"test", 1}};
   for (const Action& action : pipeline(draw_sizes(data, shape))) {
     const auto id = static_cast<std::uint32_t>(action.id);
-    trace.events.push_back({action.kind == Action::allocate ? Event::Kind::allocate : Event::Kind::free, id});
+    trace.events.push_back(
+        {action.kind == Action::allocate ? Event::Kind::allocate : Event::Kind::free, id});
     if (action.kind == Action::allocate) trace.allocations.push_back({action.size});
   }
   trace.allocations[0].size <<= data.ConsumeIntegralInRange(0, 24);
@@ -59,12 +63,14 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* bytes, std::size_t siz
     model->predict(detail::Request(shape, 1));
     if (data.ConsumeIntegralInRange(0, 3) < 3) {
       if (!serve(*model, pipeline(draw_sizes(data, shape)), shape)) std::abort();
-    } else try {
-      const auto schedule = std::make_shared<const detail::Schedule>(draw_stored_plan(data, shape));
-      model->builder().adopt_loaded({&schedule, 1});
-    } catch (const Error&) {
-      continue;
-    }
+    } else
+      try {
+        const auto schedule =
+            std::make_shared<const detail::Schedule>(draw_stored_plan(data, shape));
+        model->builder().adopt_loaded({&schedule, 1});
+      } catch (const Error&) {
+        continue;
+      }
     model->builder().wait();
   }
   return 0;

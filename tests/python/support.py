@@ -22,7 +22,8 @@ class Convnet(torch.nn.Module):
 
 def run(*command, status=0, **variables):
     words = [str(word) for word in command]
-    result = subprocess.run(words, capture_output=True, text=True, env=os.environ | variables)
+    environment = os.environ | variables
+    result = subprocess.run(words, capture_output=True, text=True, env=environment, timeout=300)
     assert result.returncode == status, result.stdout + result.stderr
     return result
 

@@ -31,16 +31,30 @@ class FakeSystem final : public detail::System {
     failing_.store(calls, relaxed);
     one_in_.store(one_in, relaxed);
   }
-  void pass(double seconds) { now_.store(now_.load(relaxed) + seconds, relaxed); }
+  void pass(double seconds) { now_.fetch_add(seconds, relaxed); }
 
   std::uint64_t mapped_bytes() const { return mapped_bytes_.load(relaxed); }
   bool is_mapped(const void* byte) const { return state_of(byte).load(relaxed) != unmapped; }
   bool is_huge(const void* byte) const { return state_of(byte).load(relaxed) == huge; }
 
   std::function<void()> on_call = [] {};
+  /// What the process holds besides the pool's pages, and the part that trim_heap() frees.
+  std::atomic<std::uint64_t> outside_bytes{0};
+  std::atomic<std::uint64_t> free_heap_bytes{0};
+  std::function<std::uint64_t()> pool_bytes = [] { return 0; };
+  /// If set, each sleep moves the clock as far as it could have lasted.
+  std::atomic<bool> sleeps_pass_time{false};
+  std::atomic<bool> threads_are_busy{true};
+  bool has_kernels = false;
 
   std::uint64_t page_bytes() override { return page_bytes_; }
   std::uint64_t memory_bytes() override { return room; }
+  double usable_cores() override { return 6; }
+  std::uint64_t anonymous_bytes() override {
+    on_call();
+    return outside_bytes.load(relaxed) + free_heap_bytes.load(relaxed) + pool_bytes();
+  }
+  bool has_generated_kernels() override { return has_kernels; }
   detail::Seconds now() override { return detail::Seconds(now_.load(relaxed)); }
   std::byte* far_address() override { return fails(maps) ? nullptr : base_; }
 
@@ -64,7 +78,11 @@ class FakeSystem final : public detail::System {
     return real_.discard(at, size);
   }
   bool has_room_for(std::uint64_t size) override { return !fails(maps) && size < room; }
-  void trim_heap() override { on_call(); }
+  void trim_heap() override {
+    on_call();
+    free_heap_bytes.store(0, relaxed);
+  }
+  void trim_thread_caches() override { on_call(); }
 
   void prefer_small_pages(std::byte* at, std::uint64_t size) override { advise(at, size, small); }
   void prefer_huge_pages(std::byte* at, std::uint64_t size) override { advise(at, size, huge); }
@@ -77,6 +95,17 @@ class FakeSystem final : public detail::System {
   bool start_thread(std::function<void()> body) override {
     return !fails(threads) && real_.start_thread(std::move(body));
   }
+  ThreadId thread_id() override { return real_.thread_id(); }
+  detail::Seconds cpu_time_of(ThreadId /*thread*/) override {
+    return threads_are_busy.load(relaxed) ? now() : detail::Seconds(0);
+  }
+  void sleep(const std::atomic<std::uint32_t>& word, std::uint32_t value,
+             detail::Seconds longest) override {
+    const bool passes_time = sleeps_pass_time.load(relaxed);
+    if (passes_time) pass(std::max(longest.count(), 0.01));
+    real_.sleep(word, value, passes_time ? longest / 100 : longest);
+  }
+  void wake(const std::atomic<std::uint32_t>* word) override { real_.wake(word); }
   bool fence_all_threads() override { return !fails(fences) && real_.fence_all_threads(); }
 
  private:

@@ -43,6 +43,7 @@ struct Sandbox {
     Host::runtime = &runtime;
     // A call that is made under the pool's lock hangs here.
     system.on_call = [this] { runtime.pool.usage(); };
+    system.pool_bytes = [this] { return runtime.pool.usage().resident_bytes; };
   }
   ~Sandbox() { Host::runtime = &detail::process_runtime(); }
 

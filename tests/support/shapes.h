@@ -34,11 +34,14 @@ inline std::uint64_t peak_of(const Program& program, bool with_outputs = true) {
   std::uint64_t bytes = 0;
   std::uint64_t peak = 0;
   for (const Action& action : program) {
-    const auto frees_it = [&](Action other) { return other.id == action.id && other.kind != Action::allocate; };
+    const auto frees_it = [&](Action other) {
+      return other.id == action.id && other.kind != Action::allocate;
+    };
     if (action.kind != Action::allocate) {
       bytes -= live[action.id];
     } else if (with_outputs || std::ranges::any_of(program, frees_it)) {
-      peak = std::max(peak, bytes += live[action.id] = detail::round_up(action.size, slot_alignment));
+      peak =
+          std::max(peak, bytes += live[action.id] = detail::round_up(action.size, slot_alignment));
     }
   }
   return peak;

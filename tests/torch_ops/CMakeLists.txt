@@ -12,7 +12,7 @@ endif()
 memplan_add_test(hit_test SOURCES ../allocator/hit_test.cpp LIBRARIES memplan::allocator)
 
 find_package(benchmark REQUIRED)
-foreach(name ops_benchmark replay_benchmark soak)
+foreach(name gate_benchmark ops_benchmark replay_benchmark soak)
   add_executable(${name} EXCLUDE_FROM_ALL ../benchmarks/${name}.cpp)
   memplan_configure(${name})
   target_include_directories(${name} PRIVATE ..)
@@ -33,7 +33,7 @@ target_link_libraries(unaware_linked PRIVATE unaware_main memplan::memplan)
 find_program(MEMPLAN_PYTHON python3)
 execute_process(COMMAND ${MEMPLAN_PYTHON} -c "import pytest, torch, torchvision, transformers"
   RESULT_VARIABLE python_is_incomplete OUTPUT_QUIET ERROR_QUIET)
-foreach(name cli exec package prediction report samples zoo)
+foreach(name cli exec limit package prediction report samples zoo)
   add_test(NAME python_${name} COMMAND ${MEMPLAN_PYTHON} -m pytest -q -rs -p no:cacheprovider
     --basetemp=${CMAKE_CURRENT_BINARY_DIR}/${name} ${PROJECT_SOURCE_DIR}/tests/python/test_${name}.py)
   set_tests_properties(python_${name} PROPERTIES TIMEOUT 900 COST 100 ENVIRONMENT

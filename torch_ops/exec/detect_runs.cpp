@@ -110,7 +110,8 @@ std::unique_ptr<at::ObserverContext> on_call(const at::RecordFunction& function)
   const auto model = models().find(module, name);
   if (!model) return nullptr;
   auto call = std::make_unique<Call>();
-  call->run = std::make_shared<Run>(model->memory.run(inputs));
+  // LibTorch drops what a callback throws.
+  call->run = std::make_shared<Run>(run_that_fails_later(model->memory, inputs));
   open_on_this_thread.run = call->run;
   return call;
 }

@@ -33,7 +33,9 @@ function(memplan_python_fields result header)
 endfunction()
 
 memplan_python_fields(option_fields option_list.h
-  bool bool  double float  std::string str  std::uint64_t "int | str")
+  bool bool  double float  std::string str  std::uint64_t "int | str"
+  Setting "int | float | str | None")
 memplan_python_fields(stat_fields stat_list.h
-  std::uint64_t "int = 0"  CountsByName "dict[str, int] = field(default_factory=dict)")
+  std::uint64_t "int = 0"  double "float = 0.0"
+  CountsByName "dict[str, int] = field(default_factory=dict)")
 configure_file(${CMAKE_CURRENT_LIST_DIR}/declared.py.in ${package}/_declared.py @ONLY)

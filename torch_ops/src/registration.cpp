@@ -19,6 +19,7 @@ using Memory = c10::intrusive_ptr<ScriptMemory>;
 using torch::jit::Stack;
 
 OptionValue option_value(const std::string& name, const c10::IValue& value) {
+  if (value.isNone() && takes_setting(name)) return std::string();
   if (value.isBool()) return value.toBool();
   if (value.isInt()) return value.toInt();
   if (value.isDouble()) return value.toDouble();

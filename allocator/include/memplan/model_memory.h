@@ -9,15 +9,22 @@
 
 #include "memplan/export.h"
 #include "memplan/inputs.h"
+#include "memplan/memory_limit_error.h"
 #include "memplan/options.h"
 #include "memplan/plan.h"
 #include "memplan/run.h"
 #include "memplan/stats.h"
 
 namespace memplan {
+
+class ModelMemory;
+
 namespace detail {
 class ModelState;
-}
+
+/// For callers that cannot throw. If the run is refused, its allocations throw.
+MEMPLAN_API Run run_that_fails_later(ModelMemory& memory, Inputs inputs);
+}  // namespace detail
 
 struct LoadResult {
   std::size_t loaded = 0;
@@ -37,7 +44,7 @@ class MEMPLAN_API ModelMemory {
   ~ModelMemory();
 
   /// Opens a run around one request. Inside a run of the same model, it does nothing until that
-  /// run closes.
+  /// run closes. Under memory_limit or max_concurrent_runs it may wait, or throw MemoryLimitError.
   Run run(Inputs inputs);
   Run run();
 
@@ -75,6 +82,8 @@ class MEMPLAN_API ModelMemory {
   void add_trace(Trace trace);
 
  private:
+  friend Run detail::run_that_fails_later(ModelMemory& memory, Inputs inputs);
+
   std::shared_ptr<detail::ModelState> state_;
 };
 

@@ -19,3 +19,12 @@ MEMPLAN_OPTION(bool, fill_freed, false)
 MEMPLAN_OPTION(std::string, log_level, "warn")
 /// Moves the parts of the pool that were written onto huge pages. False in any model counts.
 MEMPLAN_OPTION(bool, huge_pages, true)
+/// The most anonymous resident memory for the whole process: bytes, or a share of the container's
+/// limit such as "80%". Runs wait until they fit. The smallest among models counts.
+MEMPLAN_OPTION(Setting, memory_limit, {})
+/// A run that has waited this long is refused. With 0, none waits.
+MEMPLAN_OPTION(double, max_wait_seconds, std::numeric_limits<double>::infinity())
+/// Further runs of this model wait, in order of arrival. "auto" suits the usable cores.
+MEMPLAN_OPTION(Setting, max_concurrent_runs, {})
+/// The most kernels that oneDNN keeps, in the whole process. It must be set before their first use.
+MEMPLAN_OPTION(Setting, kernel_cache, {})

@@ -15,4 +15,7 @@ using OptionValue = std::variant<bool, std::int64_t, double, std::string>;
 /// Throws Error for an unknown name or a bad value.
 MEMPLAN_API void set_option(Options& options, const std::string& name, const OptionValue& value);
 
+/// True for the options that can be left off.
+MEMPLAN_API bool takes_setting(const std::string& name);
+
 }  // namespace memplan::detail

@@ -1,7 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <string>
+
+#include "memplan/setting.h"
 
 namespace memplan {
 

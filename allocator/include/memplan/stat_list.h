@@ -33,3 +33,13 @@ MEMPLAN_STAT(std::uint64_t, pool_bytes)
 MEMPLAN_STAT(std::uint64_t, pool_peak_bytes)
 /// Leased to runs, or held by tensors.
 MEMPLAN_STAT(std::uint64_t, pool_used_bytes)
+
+/// Times that a run had to wait, to start or for more memory, and their total length.
+MEMPLAN_STAT(std::uint64_t, waits)
+MEMPLAN_STAT(double, wait_seconds)
+MEMPLAN_STAT(std::uint64_t, refusals)
+/// This model's runs that are waiting now, and the most that ever were.
+MEMPLAN_STAT(std::uint64_t, queue_length)
+MEMPLAN_STAT(std::uint64_t, queue_peak_length)
+/// The memory_limit in force for the process, or 0.
+MEMPLAN_STAT(std::uint64_t, limit_bytes)

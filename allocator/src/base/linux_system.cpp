@@ -1,6 +1,10 @@
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <linux/futex.h>
 #include <linux/membarrier.h>
 #include <malloc.h>
 #include <pthread.h>
+#include <sched.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -8,10 +12,13 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
+#include <cstdio>
 #include <fstream>
+#include <sstream>
 #include <string>
 #include <thread>
 
+#include "base/container.h"
 #include "base/range.h"
 #include "base/system.h"
 
@@ -25,6 +32,10 @@ constexpr std::uint64_t smallest_page_bytes = 4096;
 
 // Each lies one more address_room below the kernel's next choice.
 constexpr int far_addresses_tried = 4;
+
+// oneDNN writes each kernel into a writable and executable mapping of at least this size. Nothing
+// else that LibTorch or Python loads makes one as large.
+constexpr std::uint64_t kernel_mapping_bytes = 256 << 10;
 
 void* map_anonymous(void* hint, std::uint64_t size, int flags) {
   return mmap(hint, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
@@ -40,7 +51,46 @@ bool huge_pages_are_allowed() {
 class LinuxSystem final : public System {
  public:
   std::uint64_t page_bytes() override { return sysconf(_SC_PAGESIZE); }
-  std::uint64_t memory_bytes() override { return sysconf(_SC_PHYS_PAGES) * page_bytes(); }
+  std::uint64_t memory_bytes() override {
+    const std::uint64_t machine = sysconf(_SC_PHYS_PAGES) * page_bytes();
+    return std::min(machine, read_container().memory_bytes.value_or(machine));
+  }
+
+  double usable_cores() override {
+    cpu_set_t allowed;
+    const bool is_known = sched_getaffinity(0, sizeof allowed, &allowed) == 0;
+    const double cores =
+        is_known ? CPU_COUNT(&allowed)
+                 : std::max<int>(static_cast<int>(std::thread::hardware_concurrency()), 1);
+    return std::min(cores, read_container().cores.value_or(cores));
+  }
+
+  // It is opened each time: a descriptor that was kept would name the parent after fork().
+  std::uint64_t anonymous_bytes() override {
+    const int file = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
+    if (file < 0) return 0;
+    std::array<char, 128> text{};
+    const bool has_text = read(file, text.data(), text.size() - 1) > 0;
+    close(file);
+    unsigned long resident = 0;
+    unsigned long shared = 0;
+    if (!has_text || std::sscanf(text.data(), "%*u %lu %lu", &resident, &shared) != 2) return 0;
+    return (resident - shared) * page_bytes();
+  }
+
+  bool has_generated_kernels() override {
+    std::ifstream maps("/proc/self/maps");
+    for (std::string line; std::getline(maps, line);) {
+      std::uint64_t begin = 0;
+      std::uint64_t end = 0;
+      char dash = 0;
+      std::string access;
+      std::istringstream(line) >> std::hex >> begin >> dash >> end >> access;
+      if (access == "rwxp" && end - begin >= kernel_mapping_bytes) return true;
+    }
+    return false;
+  }
+
   Seconds now() override { return std::chrono::steady_clock::now().time_since_epoch(); }
 
   // The kernel places mappings downwards, so an address far below its next choice has room above.
@@ -76,6 +126,11 @@ class LinuxSystem final : public System {
   }
 
   void trim_heap() override { malloc_trim(0); }
+
+  // Some builds hide it, and others have no MKL.
+  void trim_thread_caches() override {
+    if (free_mkl_buffers_ != nullptr) free_mkl_buffers_();
+  }
 
   void prefer_small_pages(std::byte* at, std::uint64_t size) override {
     madvise(at, size, MADV_NOHUGEPAGE);
@@ -116,6 +171,31 @@ class LinuxSystem final : public System {
     return started;
   }
 
+  // A thread is known by its CPU clock, whose number is negative.
+  ThreadId thread_id() override {
+    clockid_t clock = -1;
+    pthread_getcpuclockid(pthread_self(), &clock);
+    return clock;
+  }
+
+  Seconds cpu_time_of(ThreadId thread) override {
+    timespec time{};
+    clock_gettime(static_cast<clockid_t>(thread), &time);
+    return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+  }
+
+  void sleep(const std::atomic<std::uint32_t>& word, std::uint32_t value,
+             Seconds longest) override {
+    const auto whole = std::chrono::floor<std::chrono::seconds>(longest);
+    const timespec time{whole.count(),
+                        std::chrono::floor<std::chrono::nanoseconds>(longest - whole).count()};
+    syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, value, &time, nullptr, 0);
+  }
+
+  void wake(const std::atomic<std::uint32_t>* word) override {
+    syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, 1, nullptr, nullptr, 0);
+  }
+
   bool fence_all_threads() override {
     const auto call = [](int command) { return syscall(SYS_membarrier, command, 0, 0) == 0; };
     return call(MEMBARRIER_CMD_PRIVATE_EXPEDITED) ||
@@ -125,6 +205,8 @@ class LinuxSystem final : public System {
 
  private:
   const bool allows_huge_pages_ = huge_pages_are_allowed();
+  void (*const free_mkl_buffers_)() =
+      reinterpret_cast<void (*)()>(dlsym(RTLD_DEFAULT, "MKL_Thread_Free_Buffers"));
 };
 
 }  // namespace

@@ -22,7 +22,8 @@ namespace {
 
 struct Option {
   const char* name;
-  std::variant<bool Options::*, std::uint64_t Options::*, double Options::*, std::string Options::*>
+  std::variant<bool Options::*, std::uint64_t Options::*, double Options::*, std::string Options::*,
+               Setting Options::*>
       field;
 };
 
@@ -70,6 +71,11 @@ const char* parse(const std::string& text, std::string& value) {
   return nullptr;
 }
 
+const char* parse(const std::string& text, Setting& value) {
+  value = text;
+  return nullptr;
+}
+
 void parse_or_throw(const std::string& source, const std::string& text, auto& value) {
   if (const char* const expected = parse(text, value)) {
     throw Error(source + " is '" + text + "', but must be " + expected);
@@ -96,6 +102,12 @@ std::uint64_t parse_count(const std::string& source, const std::string& text) {
   return count;
 }
 
+double parse_number(const std::string& source, const std::string& text) {
+  double number = 0;
+  parse_or_throw(source, boost::trim_copy(text), number);
+  return number;
+}
+
 void set_option(Options& options, const std::string& name, const OptionValue& value) {
   const auto* const option = std::ranges::find(option_table, name, &Option::name);
   if (option == option_table.end()) throw Error("there is no option " + name);
@@ -104,7 +116,14 @@ void set_option(Options& options, const std::string& name, const OptionValue& va
     if constexpr (is_count && std::is_same_v<Given, std::int64_t>) {
       if (given < 0) throw Error(name + " is negative");
       options.*field = given;
-    } else if constexpr (is_count && std::is_same_v<Given, std::string>) {
+    } else if constexpr (std::is_same_v<Field, Setting> && std::is_same_v<Given, std::int64_t>) {
+      options.*field = given;
+    } else if constexpr (std::is_same_v<Field, Setting> && std::is_same_v<Given, double>) {
+      // As 1.5 * 2**30 is in Python. A small one is more likely a share that lacks its "%".
+      if (!(given >= 1 && given < 0x1p63))
+        throw Error(name + " must be a count, or text such as \"80%\"");
+      options.*field = static_cast<std::int64_t>(given);
+    } else if constexpr (!std::is_same_v<Field, bool> && std::is_same_v<Given, std::string>) {
       set_from_text(*option, options, name, given);
     } else if constexpr (std::is_same_v<Field, Given> ||
                          (std::is_same_v<Field, double> && std::is_arithmetic_v<Given>)) {
@@ -114,6 +133,11 @@ void set_option(Options& options, const std::string& name, const OptionValue& va
     }
   };
   std::visit(set, option->field, value);
+}
+
+bool takes_setting(const std::string& name) {
+  const auto* const option = std::ranges::find(option_table, name, &Option::name);
+  return option != option_table.end() && std::holds_alternative<Setting Options::*>(option->field);
 }
 
 Options resolve_options(Options options) {

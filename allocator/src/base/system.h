@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -18,13 +19,23 @@ class System {
  public:
   enum class Mapping : std::uint8_t { done, occupied, refused };
 
+  /// Never 0. It changes in a child of fork().
+  using ThreadId = std::int64_t;
+
   /// How far above far_address() a pool may reach.
   static constexpr std::uint64_t address_room = std::uint64_t{1} << 39;
 
   virtual ~System() = default;
 
   virtual std::uint64_t page_bytes() = 0;
+  /// The container's limit, or else the machine's memory.
   virtual std::uint64_t memory_bytes() = 0;
+  /// Those that the process may run on, or its container's quota if that is less.
+  virtual double usable_cores() = 0;
+  /// The process's resident memory that no file backs. Zero if the system cannot tell.
+  virtual std::uint64_t anonymous_bytes() = 0;
+  /// Whether oneDNN seems to have been used.
+  virtual bool has_generated_kernels() = 0;
   /// The time since some fixed moment.
   virtual Seconds now() = 0;
 
@@ -39,6 +50,8 @@ class System {
   virtual bool has_room_for(std::uint64_t size) = 0;
   /// Asks malloc to give its free pages back. It may hold malloc's locks for milliseconds.
   virtual void trim_heap() = 0;
+  /// Frees the buffers that MKL keeps for the calling thread.
+  virtual void trim_thread_caches() = 0;
 
   // Advice: where it is ignored, the pages work all the same.
   virtual void prefer_small_pages(std::byte* at, std::uint64_t size) = 0;
@@ -50,6 +63,15 @@ class System {
 
   /// Starts a detached thread that takes no signals.
   [[nodiscard]] virtual bool start_thread(std::function<void()> body) = 0;
+  /// The calling thread's. It never blocks.
+  virtual ThreadId thread_id() = 0;
+  /// Zero once the thread has gone.
+  virtual Seconds cpu_time_of(ThreadId thread) = 0;
+  /// Returns at once unless `word` holds `value`, and may return early.
+  virtual void sleep(const std::atomic<std::uint32_t>& word, std::uint32_t value,
+                     Seconds longest) = 0;
+  /// Ends a sleep. `word` may have been destroyed.
+  virtual void wake(const std::atomic<std::uint32_t>* word) = 0;
   /// Makes every thread of the process pass a full memory barrier.
   [[nodiscard]] virtual bool fence_all_threads() = 0;
 };

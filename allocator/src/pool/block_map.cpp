@@ -21,7 +21,7 @@ Block* BlockMap::take(Range range) noexcept {
     if (block == nullptr) return nullptr;
     blocks_.push_back(*block);
   }
-  used_bytes_ += block->range.size();
+  used_bytes_.store(used_bytes() + block->range.size(), std::memory_order_relaxed);
   if (block->range.end > range.end) {
     Block* const above = split(*block, range.end);
     free(above != nullptr ? *above : *block);
@@ -52,7 +52,7 @@ void BlockMap::erase(Block& block) {
 }
 
 void BlockMap::free(Block& block) noexcept {
-  used_bytes_ -= block.range.size();
+  used_bytes_.store(used_bytes() - block.range.size(), std::memory_order_relaxed);
   const auto place = blocks_.iterator_to(block);
   if (const auto above = std::next(place); above != blocks_.end() && above->free) {
     block.range.end = above->range.end;
@@ -84,7 +84,7 @@ bool BlockMap::check_invariants() const {
     offset = block.range.end;
     after_free = block.free;
   }
-  return !after_free && used == used_bytes_;
+  return !after_free && used == used_bytes();
 }
 
 }  // namespace memplan::detail

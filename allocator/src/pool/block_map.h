@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <boost/intrusive/set.hpp>
 #include <cstdint>
 #include <iterator>
@@ -33,7 +34,8 @@ class BlockMap {
   ~BlockMap();
 
   std::uint64_t end() const { return blocks_.empty() ? origin_ : blocks_.rbegin()->range.end; }
-  std::uint64_t used_bytes() const { return used_bytes_; }
+  /// The one call that needs no lock.
+  std::uint64_t used_bytes() const { return used_bytes_.load(std::memory_order_relaxed); }
 
   /// Takes part of a free block, or of what lies above end(). Null if the heap is exhausted.
   Block* take(Range range) noexcept;
@@ -97,7 +99,7 @@ class BlockMap {
   Index<&Block::by_offset, Offset> blocks_;  // Owns them.
   Index<&Block::by_size, SizeAndOffset> free_blocks_;
   Index<&Block::unvisited, SizeAndOffset> unvisited_;
-  std::uint64_t used_bytes_ = 0;
+  std::atomic<std::uint64_t> used_bytes_{0};  // Relaxed: it publishes no data.
 };
 
 }  // namespace memplan::detail

@@ -153,9 +153,12 @@ void Pages::add_return(Range pages, Returns& returns) {
   const bool makes_hole = mapped_neighbours(pages) == 2;
   const bool may_unmap = !makes_hole || islands_ < max_islands;
   const bool unmaps = may_unmap && (!makes_hole || space_.bytes_of(pages.size()) >= min_hole_bytes);
-  if (!unmaps && states_.resident.count(pages) == 0) return;
+  const std::uint64_t resident = states_.resident.count(pages);
+  if (!unmaps && resident == 0) return;
+  leaving_ += resident;
   returns.entries_[returns.count_++] = {.pages = pages,
                                         .huge_pages = huge_pages_.dissolve(pages),
+                                        .resident_pages = resident,
                                         .may_unmap = may_unmap,
                                         .is_mapped = !unmaps};
   states_.unavailable.insert(pages);
@@ -193,6 +196,7 @@ bool Pages::hand_back(Lock& lock, Returns& returns) noexcept {
   bool took_some = false;
   for (const Returns::Entry& entry : entries) {
     states_.unavailable.erase(entry.pages);
+    leaving_ -= entry.resident_pages;
     const bool was_to_unmap = !states_.mapped.contains(entry.pages.begin);
     if (was_to_unmap == entry.is_mapped) set_mapped(entry.pages, entry.is_mapped);
     if (entry.is_resident) states_.resident.insert(entry.pages);

@@ -39,6 +39,7 @@ class Pages {
     struct Entry {
       Range pages;
       Range huge_pages;  // Those around it that must become small.
+      std::uint64_t resident_pages;
       bool may_unmap;
       bool is_mapped;
       bool is_resident;
@@ -51,6 +52,7 @@ class Pages {
 
   HugePages& huge_pages() { return huge_pages_; }
   std::uint64_t resident_bytes() const { return space_.bytes_of(states_.resident.size()); }
+  std::uint64_t leaving_bytes() const { return space_.bytes_of(leaving_); }
   /// With what is being mapped.
   std::uint64_t mapped_bytes() const { return space_.bytes_of(states_.mapped.size() + incoming_); }
   bool is_within(const Allowance& allowance) const {
@@ -96,6 +98,7 @@ class Pages {
   PageStates states_;
   HugePages huge_pages_;
   std::uint64_t incoming_ = 0;  // Pages that are claimed, and not mapped yet.
+  std::uint64_t leaving_ = 0;   // Resident pages that are being given back.
   std::int64_t islands_ = 0;    // Runs of mapped pages.
 };
 

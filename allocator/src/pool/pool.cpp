@@ -63,6 +63,7 @@ System::Mapping Pool::provide_pages(Lock& lock, Block& block, std::uint64_t budg
     const ForkSafeMutex::Errand errand(mutex_);
     block.is_pending = true;
     give_back_for_growth(lock, allowance_for(peak_used, budget));
+    if (pages_.resident_bytes() > budget) give_back(lock, {budget, UINT64_MAX});
     peak_used = std::max({peak_used, recent_peak_used_, blocks_.used_bytes()});  // Others came by.
     auto mapping = System::Mapping::done;
     if (!claim.empty() && pages_.mapped_bytes() > address_limit(peak_used)) {
@@ -77,6 +78,9 @@ System::Mapping Pool::provide_pages(Lock& lock, Block& block, std::uint64_t budg
     if (grows && growth_ == Growth::none) growth_ = Growth::unannounced;
   }
   recent_peak_used_ = std::max(recent_peak_used_, peak_used);
+  // Another thread may have been stopped while it gave pages back.
+  if (pages_.leaving_bytes() > budget - std::min(budget, pages_.resident_bytes()))
+    mutex_.wait_for_errands();
   return System::Mapping::done;
 }
 
@@ -112,6 +116,11 @@ void Pool::reclaim_tops() {
     if (top + min_reclaimed_bytes > block.range.size()) continue;
     if (Block* const unused = blocks_.split(block, block.range.begin + top)) release(*unused);
   }
+}
+
+void Pool::reclaim() noexcept {
+  const std::lock_guard guard(mutex_);
+  reclaim_tops();
 }
 
 Pool::Result Pool::allocate(std::uint64_t size, std::uint64_t budget, void*& pointer) noexcept {
@@ -205,7 +214,8 @@ void Pool::keep_slices(Block& leased, const LiveSlices& live) {
 
 Pool::Usage Pool::usage() {
   const std::lock_guard guard(mutex_);
-  return {blocks_.used_bytes(), pages_.resident_bytes(), peak_resident_, pages_.mapped_bytes()};
+  return {blocks_.used_bytes(), pages_.resident_bytes(), peak_resident_, pages_.mapped_bytes(),
+          pages_.leaving_bytes()};
 }
 
 bool Pool::check_invariants() {

@@ -25,6 +25,7 @@ class Pool {
     std::uint64_t resident_bytes;
     std::uint64_t peak_resident_bytes;
     std::uint64_t mapped_bytes;
+    std::uint64_t leaving_bytes;  ///< No longer counted as resident, and not yet gone.
   };
 
   /// The pool maps nothing that would take it past this, given the most that was lately in use.
@@ -55,6 +56,10 @@ class Pool {
   /// Ends a lease. Slices freed remotely are dropped from `live`; the rest keep their bytes.
   void close(Lease& lease, LiveSlices& live) noexcept;
 
+  /// Takes back what lies above each lease's top.
+  void reclaim() noexcept;
+  /// Gives back free pages until no more than this is resident.
+  void shrink_to(std::uint64_t resident_bytes) noexcept;
   /// Gives back the free pages unused since the previous sweep.
   void sweep() noexcept;
   /// Gives back all free pages.
@@ -71,6 +76,8 @@ class Pool {
   /// Adds or withdraws a veto. While there is one, no chunk becomes huge.
   void veto_huge_pages(int change);
 
+  /// Takes no lock.
+  std::uint64_t used_bytes() const { return blocks_.used_bytes(); }
   Usage usage();
   bool check_invariants();
 

@@ -66,6 +66,11 @@ void Pool::give_back_if_sparse(Lock& lock, Range freed, bool was_lease) {
   pages_.huge_pages().forget_credit();
 }
 
+void Pool::shrink_to(std::uint64_t resident_bytes) noexcept {
+  Lock lock(mutex_);
+  give_back(lock, {resident_bytes, UINT64_MAX});
+}
+
 void Pool::sweep() noexcept {
   Lock lock(mutex_);
   pages_.huge_pages().keep_busy_chunks_fresh();

@@ -22,7 +22,7 @@ class Upkeep {
     Subscription& operator=(const Subscription&) = delete;
     ~Subscription();
 
-    /// At most the machine's memory, so no plan can ask for an absurd arena.
+    /// At most the container's or the machine's memory, so no plan can ask for an absurd arena.
     std::uint64_t budget() const { return budget_; }
 
    private:

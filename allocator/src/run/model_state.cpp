@@ -1,5 +1,7 @@
 #include "run/model_state.h"
 
+#include "base/units.h"
+#include "limit/kernel_cache.h"
 #include "plans/stand_in.h"
 #include "run/thread_runs.h"
 
@@ -16,8 +18,26 @@ ModelState::ModelState(Runtime& runtime, Options options, std::string libtorch,
       sizing_(std::make_shared<Sizing>(options_.max_plans)),
       builder_(std::make_shared<PlanBuilder>(options_, table_, sizing_, runtime.background,
                                              runtime.pool)),
+      member_(runtime.gate, Limits(options_, runtime.system)),
       files_(options_),
-      totals_(log_, runtime.pool) {}
+      totals_(log_, runtime.pool) {
+  bound_kernel_caches(member_.limits, runtime.system, log_);
+  warn_if_limit_is_passed();
+}
+
+void ModelState::warn_if_limit_is_passed() const {
+  const std::optional<std::uint64_t> limit = member_.limits.memory_bytes;
+  if (!limit) return;
+  const std::uint64_t held = runtime().system.anonymous_bytes();
+  if (held == 0) {
+    log_.warn(
+        "this system does not tell the process's memory, so memory_limit counts only tensors");
+  } else if (held - std::min(held, runtime().pool.usage().resident_bytes) >= *limit) {
+    log_.warn("memory_limit is " + in_megabytes(*limit) + ", which is below the " +
+              in_megabytes(held) +
+              " that the process already holds. Every request will be refused");
+  }
+}
 
 std::shared_ptr<RunState> ModelState::open(Request request) noexcept {
   return open_run(shared_from_this(), std::move(request), Nesting::waits);
@@ -25,6 +45,9 @@ std::shared_ptr<RunState> ModelState::open(Request request) noexcept {
 
 // A request gets its own class's plan, or else one from its family's functions, or else another's.
 RunSetup ModelState::prepare(const Request& request) {
+  const bool has_limit = runtime().gate.has_limit();
+  const std::optional<std::uint64_t> predicted = has_limit ? predict(request) : std::nullopt;
+  const bool is_unpredicted = has_limit && !predicted;
   std::optional<PlanTable::Choice> own = table_->choose(request);
   RunSetup setup{.schedule = own ? std::move(own->schedule) : nullptr};
   bool traces = own && own->traces;
@@ -35,8 +58,10 @@ RunSetup ModelState::prepare(const Request& request) {
                                       offer.schedule->arena_bytes);
     }
     setup.schedule = offer.schedule ? std::move(offer.schedule) : table_->stand_in_for(request);
-    if (!own) traces = offer.wants_trace && table_->admits_trace();
+    if (!own) traces = (offer.wants_trace || is_unpredicted) && table_->admits_trace();
   }
+  // A plan that is only a guess could take room that the request then lacks.
+  if (is_unpredicted) setup.schedule.reset();
   if (setup.schedule && !setup.schedule->is_derived) {
     setup.stretch = stretch_for(request.digest, setup.schedule->plan.trace.shape);
   }
@@ -44,11 +69,17 @@ RunSetup ModelState::prepare(const Request& request) {
     setup.max_trace_events = options_.max_trace_events;
     if (make_origin_source_ != nullptr) setup.origins = make_origin_source_();
   }
+  if (member_.is_limited()) setup.member = &member_;
+  if (predicted)
+    setup.demand = Demands::of_predicted(*predicted, setup.schedule.get(), setup.stretch.scale);
+  if (is_unpredicted) setup.demand = demands_.of_unpredicted(request);
+  setup.is_unpredicted = is_unpredicted;
   return setup;
 }
 
 void ModelState::finish(const Request& request, RunReport& run) {
   totals_.add(run);
+  if (run.completed && run.was_unpredicted) demands_.note_unpredicted(request, run);
   // A run that lost its place may have put an output in the slot of some other buffer.
   const bool kept_its_place = run.tally.count_of(Deviation::extra_allocation) == 0 &&
                               run.tally.count_of(Deviation::missing_allocation) == 0;
@@ -75,6 +106,7 @@ Stats ModelState::stats() const {
   Stats stats = totals_.read();
   table_->describe(stats);
   sizing_->describe(stats);
+  member_.describe(stats);
   return stats;
 }
 

@@ -6,6 +6,7 @@
 
 #include "plans/plan_builder.h"
 #include "plans/plan_table.h"
+#include "run/demands.h"
 #include "run/plan_files.h"
 #include "run/run_owner.h"
 #include "run/run_state.h"
@@ -27,6 +28,7 @@ class ModelState final : public RunOwner, public std::enable_shared_from_this<Mo
   std::shared_ptr<RunState> open(Request request) noexcept;
 
   RunSetup prepare(const Request& request) override;
+  bool can_predict(const Request& request) const override { return predict(request).has_value(); }
   void finish(const Request& request, RunReport& run) override;
 
   std::optional<std::uint64_t> predict(const Request& request) const;
@@ -39,6 +41,8 @@ class ModelState final : public RunOwner, public std::enable_shared_from_this<Mo
   PlanFiles& files() { return files_; }
 
  private:
+  void warn_if_limit_is_passed() const;
+
   const Options options_;
   const std::string libtorch_;
   const MakeOriginSource make_origin_source_;
@@ -46,6 +50,8 @@ class ModelState final : public RunOwner, public std::enable_shared_from_this<Mo
   const std::shared_ptr<PlanTable> table_;
   const std::shared_ptr<Sizing> sizing_;
   const std::shared_ptr<PlanBuilder> builder_;
+  Gate::Member member_;
+  Demands demands_;
   PlanFiles files_;
   Totals totals_;
 };

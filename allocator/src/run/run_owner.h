@@ -18,6 +18,9 @@ struct RunSetup {
   Stretch stretch;
   std::optional<std::uint64_t> max_trace_events;  ///< Set to record.
   std::unique_ptr<OriginSource> origins;
+  Gate::Member* member = nullptr;  ///< Set if it must pass the gate.
+  Demand demand;
+  bool is_unpredicted = false;  ///< Under a memory limit.
 };
 
 /// A model, or an allocator that is used by hand. Its open runs keep it alive.
@@ -32,6 +35,8 @@ class RunOwner {
 
   /// Called on the run's thread as it starts.
   virtual RunSetup prepare(const Request& request) = 0;
+  /// Whether prepare() would now know the demand of a request that is waiting.
+  virtual bool can_predict(const Request& /*request*/) const { return false; }
   /// Called once for each run that started, on the thread that closes it. What it throws is
   /// dropped.
   virtual void finish(const Request& request, RunReport& run) = 0;

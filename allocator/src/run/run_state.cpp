@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "memplan/error.h"
 #include "pool/scrub.h"
 
 namespace memplan::detail {
@@ -28,21 +29,47 @@ void RunState::start() {
   if (!use.granted()) return;
   runtime_.background.start();
   RunSetup setup = owner_->prepare(request_);
-  report_.schedule = std::move(setup.schedule);
-  if (report_.schedule) replay_.emplace(*report_.schedule, setup.stretch, report_.tally);
-  if (setup.max_trace_events) {
-    recorder_.emplace(*setup.max_trace_events, setup.origins.get());
-    if (setup.origins) setup.origins->start();
-    origins_ = std::move(setup.origins);
+  try {
+    if (setup.member != nullptr) pass_gate(setup);
+    if (setup.max_trace_events) {
+      recorder_.emplace(*setup.max_trace_events, setup.origins.get());
+      if (setup.origins) setup.origins->start();
+      origins_ = std::move(setup.origins);
+    }
+    report_.was_unpredicted = setup.is_unpredicted;
+    report_.schedule = std::move(setup.schedule);
+    if (report_.schedule) {
+      replay_.emplace(*report_.schedule, setup.stretch, report_.tally);
+      lease_arena();
+    }
+  } catch (const Error&) {
+    refusal_ = std::current_exception();
+    replay_.reset();
+    reservation_.reset();
+    return;
   }
   has_started_ = true;
-  if (replay_) lease_arena();
   takes_hits_ = replay_ && !recorder_ && !scrubbing();
+}
+
+// A plan may come while the run waits, and it then need not run alone.
+void RunState::pass_gate(RunSetup& setup) {
+  reservation_.emplace(*setup.member, request_).enter(setup.demand, [&] {
+    if (owner_->can_predict(request_)) setup = owner_->prepare(request_);
+    return setup.demand;
+  });
+}
+
+template <class Take>
+Pool::Result RunState::take_from_pool(std::uint64_t size, const Take& take) {
+  const std::uint64_t budget = owner_->pool_budget();
+  return reservation_ ? reservation_->take_from_pool(size, budget, std::cref(take)) : take(budget);
 }
 
 void RunState::lease_arena() {
   const std::uint64_t size = std::max(replay_->top(), slot_alignment);
-  const Pool::Result result = runtime_.pool.open(lease_, size, owner_->pool_budget());
+  const Pool::Result result = take_from_pool(
+      size, [&](std::uint64_t budget) { return runtime_.pool.open(lease_, size, budget); });
   if (result == Pool::Result::granted) return;
   replay_.reset();
   report_.tally.count(result == Pool::Result::over_budget ? Deviation::over_budget
@@ -65,9 +92,10 @@ void RunState::collect_remote_frees() {
   }
 }
 
-void* RunState::allocate(std::uint64_t size) noexcept {
+void* RunState::allocate(std::uint64_t size) {
   const Handover::Use use(handover_);
   if (!use.granted()) return nullptr;
+  if (refusal_) std::rethrow_exception(refusal_);
   if (replay_) {
     collect_remote_frees();
     const std::uint64_t offset = replay_->allocate(size);
@@ -82,14 +110,18 @@ void* RunState::allocate(std::uint64_t size) noexcept {
   }
   const bool suits_malloc =
       size < min_pool_allocation && ordinary_bytes_ + size <= max_ordinary_bytes;
-  return may_use_pool_ && !suits_malloc ? allocate_from_pool(size) : nullptr;
+  last_was_reserved_ = reservation_ && !suits_malloc;
+  void* const block = may_use_pool_ && !suits_malloc ? allocate_from_pool(size) : nullptr;
+  if (block == nullptr && last_was_reserved_) reservation_->take_unpooled(size);
+  return block;
 }
 
 void* RunState::allocate_from_pool(std::uint64_t size) {
   void* block = nullptr;
-  const Pool::Result result = runtime_.pool.allocate(size, owner_->pool_budget(), block);
+  const Pool::Result result = take_from_pool(
+      size, [&](std::uint64_t budget) { return runtime_.pool.allocate(size, budget, block); });
   if (result == Pool::Result::granted) {
-    note_unplanned(block, {size, last_was_apart_, false});
+    note_unplanned(block, {size, last_was_apart_, false, last_was_reserved_});
   } else if (result == Pool::Result::over_budget &&
              report_.tally.count_of(Deviation::over_budget) == 0) {
     report_.tally.count(Deviation::over_budget);
@@ -99,7 +131,7 @@ void* RunState::allocate_from_pool(std::uint64_t size) {
 
 void RunState::note_ordinary(void* pointer, std::uint64_t size) noexcept {
   const Handover::Use use(handover_);
-  if (use.granted()) note_unplanned(pointer, {size, last_was_apart_, true});
+  if (use.granted()) note_unplanned(pointer, {size, last_was_apart_, true, last_was_reserved_});
 }
 
 void RunState::note_unplanned(void* pointer, Unplanned allocation) {
@@ -125,6 +157,7 @@ void RunState::count_freed(const Unplanned& allocation) {
   unplanned_bytes_ -= allocation.size;
   if (allocation.is_apart) report_.tally.apart_bytes += allocation.size;
   if (allocation.is_ordinary) ordinary_bytes_ -= allocation.size;
+  if (allocation.is_reserved) reservation_->give_back(allocation.size, allocation.is_ordinary);
 }
 
 bool RunState::free(void* pointer) noexcept {
@@ -176,12 +209,14 @@ void RunState::wind_up() noexcept {
       report_.replayed = replay_.has_value();
       report_.traced = recorder_.has_value();
       if (replay_) return_arena();
+      reservation_.reset();
       report_.tally.output_bytes = unplanned_bytes_;
       if (recorder_) report_.trace = recorder_->take();
       owner_->finish(request_, report_);
     } catch (...) {  // NOLINT(bugprone-empty-catch): lost statistics must not fail the request.
     }
   // A handle, or an idle thread, may hold this object for long.
+  reservation_.reset();
   replay_.reset();
   recorder_.reset();
   unplanned_ = decltype(unplanned_)();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <exception>
 #include <memory>
 #include <optional>
 #include <unordered_map>
@@ -9,6 +10,7 @@
 #include "replay/replay.h"
 #include "run/handover.h"
 #include "run/recorder.h"
+#include "run/reservation.h"
 #include "run/run_owner.h"
 
 namespace memplan::detail {
@@ -19,8 +21,11 @@ class RunState {
  public:
   RunState(std::shared_ptr<RunOwner> owner, Request request);
 
-  /// Asks the owner what to do, and leases the arena. If it throws, the run has not started.
+  /// Asks the owner what to do, waits at the gate and leases the arena. If it throws, the run has
+  /// not started.
   void start();
+  /// Set if start() was refused. Then every allocation throws it.
+  const std::exception_ptr& refusal() const { return refusal_; }
 
   /// The hit path: null, or a slice. No lock, no heap.
   void* allocate_hit(std::uint64_t size) {
@@ -43,7 +48,8 @@ class RunState {
   void stop_hits() { takes_hits_ = false; }
 
   /// A slice or a block of the pool. After null, the caller allocates and calls note_ordinary().
-  void* allocate(std::uint64_t size) noexcept;
+  /// Under a memory limit it may wait, or throw Error.
+  void* allocate(std::uint64_t size);
   void note_ordinary(void* pointer, std::uint64_t size) noexcept;
 
   /// Notes any free on the run's thread. True if it was a slice, which needs nothing more.
@@ -67,12 +73,16 @@ class RunState {
     std::uint64_t size = 0;
     bool is_apart = false;  // The plan gives it none on purpose.
     bool is_ordinary = false;
+    bool is_reserved = false;  // It counts against the run's share of the memory limit.
   };
 
   std::uint64_t offset_of(const void* pointer) const {
     return reinterpret_cast<std::uintptr_t>(pointer) -
            reinterpret_cast<std::uintptr_t>(lease_.base());
   }
+  void pass_gate(RunSetup& setup);
+  template <class Take>
+  Pool::Result take_from_pool(std::uint64_t size, const Take& take);
   void lease_arena();
   void* allocate_from_pool(std::uint64_t size);
   void note_unplanned(void* pointer, Unplanned allocation);
@@ -83,9 +93,10 @@ class RunState {
   void return_arena();
   void wind_up() noexcept;
 
-  // Only the run's thread uses these two, even after a handover.
+  // Only the run's thread uses these three, even after a handover.
   bool takes_hits_ = false;  // Replaying, with no recorder, scrubbing or profiler to tell.
   std::unique_ptr<OriginSource> origins_;
+  std::exception_ptr refusal_;
 
   Handover handover_;  // Guards all that follows.
   Lease lease_;
@@ -95,6 +106,7 @@ class RunState {
   const void* const owner_identity_;
   std::shared_ptr<RunOwner> owner_;
   const Request request_;
+  std::optional<Reservation> reservation_;  // It refers to the two above.
   std::optional<Recorder> recorder_;
   std::unordered_map<const void*, Unplanned> unplanned_;
   std::uint64_t unplanned_bytes_ = 0;
@@ -102,6 +114,7 @@ class RunState {
   bool has_started_ = false;
   bool may_use_pool_ = true;
   bool last_was_apart_ = false;
+  bool last_was_reserved_ = false;
 };
 
 }  // namespace memplan::detail

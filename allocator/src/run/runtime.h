@@ -2,6 +2,7 @@
 
 #include "base/background_thread.h"
 #include "base/system.h"
+#include "limit/gate.h"
 #include "pool/pool.h"
 #include "pool/upkeep.h"
 
@@ -13,11 +14,14 @@ struct Runtime {
       : system(its_system),
         pool(system, [this] { upkeep.note_growth(); }),
         upkeep(system, pool, [this] { background.wake(); }),
-        background(system, [this] { return upkeep.do_what_is_due(); }, at_exit) {}
+        gate(system, pool),
+        background(
+            system, [this] { return std::min(upkeep.do_what_is_due(), gate.watch()); }, at_exit) {}
 
   System& system;
   Pool pool;
   Upkeep upkeep;
+  Gate gate;
   BackgroundThread background;  // Last, so that it stops before the others go.
 };
 

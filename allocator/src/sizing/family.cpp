@@ -160,7 +160,8 @@ std::optional<Family::Forecast> Family::forecast(const Request& request) const {
   if (!index) return {};
   const std::vector<std::uint64_t> values = functions_.sizes_from(form_values);
   if (totals_) index = long_enough(*index, values[totals_->steps]);
-  return Forecast{samples_[*index], orders_[learned_[*index].order].arrangements, sizes_of(*index, values),
+  return Forecast{samples_[*index], orders_[learned_[*index].order].arrangements,
+                  sizes_of(*index, values),
                   totals_ ? std::optional(values[totals_->bound_bytes]) : std::nullopt};
 }
 

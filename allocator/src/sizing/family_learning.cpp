@@ -152,8 +152,8 @@ void Family::learn() {
     std::vector<Sighting> sightings;
     sightings.reserve(samples_.size());
     for (std::size_t index = 0; index < samples_.size(); ++index) {
-      sightings.push_back(
-          {&learned_[index].point, std::max<std::uint64_t>(std::invoke(total_of, *samples_[index]), 1)});
+      sightings.push_back({&learned_[index].point,
+                           std::max<std::uint64_t>(std::invoke(total_of, *samples_[index]), 1)});
     }
     return fitter.fit(sightings);
   };
@@ -176,14 +176,16 @@ void Family::group_by_order(const Family* earlier) {
   for (std::size_t index = 0; index < samples_.size(); ++index) {
     if (learned_[index].functions.empty()) continue;
     const Schedule& sample = *samples_[index];
-    const std::vector<double> values = functions_.of_tensors(functions_.forms_at(learned_[index].point));
+    const std::vector<double> values =
+        functions_.of_tensors(functions_.forms_at(learned_[index].point));
     learned_[index].order = find_order(sample).value_or(orders_.size());
     if (learned_[index].order < orders_.size()) {
       orders_[learned_[index].order].region.add(values);
       continue;
     }
     const auto known = earlier != nullptr ? earlier->find_order(sample) : std::nullopt;
-    auto arrangements = known ? earlier->orders_[*known].arrangements : std::make_shared<Arrangements>();
+    auto arrangements =
+        known ? earlier->orders_[*known].arrangements : std::make_shared<Arrangements>();
     if (!known) arrangements->add(sample);
     orders_.push_back({index, Region(values), std::move(arrangements)});
   }

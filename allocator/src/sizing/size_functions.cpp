@@ -156,9 +156,11 @@ std::optional<SizeFunction> SizeFitter::scratch_space(Sightings sightings) {
     const double items = value_of(form, *point);
     const double weight = static_cast<double>(size - padding) / items;
     const auto fits = [&](const Sighting& each) {
-      return static_cast<double>(padding) + weight * value_of(form, *each.point) == static_cast<double>(each.size);
+      return static_cast<double>(padding) + weight * value_of(form, *each.point) ==
+             static_cast<double>(each.size);
     };
-    if (items <= largest || weight != std::floor(weight) || !std::ranges::all_of(sightings, fits)) return;
+    if (items <= largest || weight != std::floor(weight) || !std::ranges::all_of(sightings, fits))
+      return;
     largest = items;
     best = form;
   };

@@ -16,6 +16,12 @@ void warn_once_if_replaced(const detail::Log& log) {
   log.warn("another CPU allocator was installed after memplan's. Only what it forwards is planned");
 }
 
+std::shared_ptr<detail::RunState> open_model_run(detail::ModelState& model, Inputs inputs) {
+  if (!model.options().enabled) return nullptr;
+  warn_once_if_replaced(model.log());
+  return model.open(detail::request_of(inputs));
+}
+
 }  // namespace
 
 ModelMemory::ModelMemory(Options options)
@@ -30,9 +36,15 @@ ModelMemory::~ModelMemory() {
 }
 
 Run ModelMemory::run(Inputs inputs) {
-  if (!state_->options().enabled) return {};
-  warn_once_if_replaced(state_->log());
-  return Run(state_->open(detail::request_of(inputs)));
+  std::shared_ptr<detail::RunState> opened = open_model_run(*state_, inputs);
+  const std::exception_ptr refusal = opened ? opened->refusal() : nullptr;
+  Run run(std::move(opened));
+  if (refusal) std::rethrow_exception(refusal);
+  return run;
+}
+
+Run detail::run_that_fails_later(ModelMemory& memory, Inputs inputs) {
+  return Run(open_model_run(*memory.state_, inputs));
 }
 
 Run ModelMemory::run() {

@@ -10,6 +10,7 @@ from typing_extensions import Unpack
 
 from memplan._declared import Options as Options
 from memplan._declared import Stats as Stats
+from memplan._errors import raise_if_refusal
 from memplan._library import ScriptMemory
 from memplan._outline import outline
 
@@ -34,11 +35,14 @@ class ModelMemory:
     @contextmanager
     def run(self, *inputs: object, **named_inputs: object) -> Iterator[None]:
         """Serve this thread's allocations. Pass the model's inputs; only their shapes are read."""
-        run = self._memory.run(outline(inputs, named_inputs))
+        run = None
         try:
+            run = self._memory.run(outline(inputs, named_inputs))
             yield
-        except BaseException:
-            run.discard()
+        except BaseException as error:
+            if run is not None:
+                run.discard()
+            raise_if_refusal(error)
             raise
         run.close()
 

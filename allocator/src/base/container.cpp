@@ -1,0 +1,92 @@
+#include "base/container.h"
+
+#include <algorithm>
+#include <boost/algorithm/string/classification.hpp>
+#include <boost/algorithm/string/replace.hpp>
+#include <boost/algorithm/string/split.hpp>
+#include <fstream>
+#include <string>
+#include <vector>
+
+namespace memplan::detail {
+namespace {
+
+using Path = std::filesystem::path;
+
+std::vector<std::string> fields_of(const std::string& line, const char* separator) {
+  std::vector<std::string> fields;
+  return boost::split(fields, line, boost::is_any_of(separator));
+}
+
+// Version 2 lists no controllers, and goes by the empty name.
+bool lists(const std::string& controllers, const std::string& controller) {
+  return std::ranges::count(fields_of(controllers, ","), controller) > 0;
+}
+
+// A line reads "ID:CONTROLLERS:PATH".
+std::optional<Path> own_group(const Path& root, const std::string& controller) {
+  std::ifstream file(root / "proc/self/cgroup");
+  for (std::string id, controllers, path; std::getline(file, id, ':') &&
+                                          std::getline(file, controllers, ':') &&
+                                          std::getline(file, path);) {
+    if (lists(controllers, controller)) return path;
+  }
+  return {};
+}
+
+// The folders of the process's group and its ancestors, as far as they are mounted. A line reads
+// "ID PARENT DEVICE GROUP MOUNT_POINT ... - TYPE SOURCE OPTIONS".
+std::vector<Path> folders_of(const Path& root, const std::string& controller) {
+  constexpr std::ptrdiff_t least_fields = 10;
+  std::vector<Path> folders;
+  const std::optional<Path> own = own_group(root, controller);
+  std::ifstream file(root / "proc/self/mountinfo");
+  for (std::string line; own && std::getline(file, line);) {
+    std::vector<std::string> fields = fields_of(line, " ");
+    if (std::ssize(fields) < least_fields) continue;
+    const std::string& type = fields.end()[-3];
+    if (controller.empty() ? type != "cgroup2"
+                           : type != "cgroup" || !lists(fields.back(), controller))
+      continue;
+    for (std::string& field : fields) boost::replace_all(field, "\\040", " ");
+    folders.push_back(root / Path(fields[4]).relative_path());
+    for (const Path& name : own->lexically_relative(fields[3])) {
+      if (name == "..") break;
+      folders.push_back(folders.back() / name);
+    }
+  }
+  return folders;
+}
+
+// No limit is written "max", or -1.
+std::vector<std::uint64_t> positive_numbers_in(std::initializer_list<Path> paths) {
+  std::vector<std::uint64_t> numbers;
+  for (const Path& path : paths) {
+    std::ifstream file(path);
+    for (std::int64_t number = 0; file >> number && number > 0;) numbers.push_back(number);
+  }
+  return numbers;
+}
+
+}  // namespace
+
+Container read_container(const Path& root) {
+  Container least;
+  for (const char* controller : {"", "memory", "cpu"}) {
+    for (const Path& folder : folders_of(root, controller)) {
+      for (const auto bytes :
+           positive_numbers_in({folder / "memory.max", folder / "memory.limit_in_bytes"})) {
+        least.memory_bytes = std::min(least.memory_bytes.value_or(bytes), bytes);
+      }
+      const auto quota_and_period = positive_numbers_in(
+          {folder / "cpu.max", folder / "cpu.cfs_quota_us", folder / "cpu.cfs_period_us"});
+      if (quota_and_period.size() != 2) continue;
+      const double cores =
+          static_cast<double>(quota_and_period[0]) / static_cast<double>(quota_and_period[1]);
+      least.cores = std::min(least.cores.value_or(cores), cores);
+    }
+  }
+  return least;
+}
+
+}  // namespace memplan::detail

@@ -1,0 +1,205 @@
+#include "limit/gate.h"
+
+#include <algorithm>
+
+namespace memplan::detail {
+namespace {
+
+// A run lowers its top without a word, so the first claim that lacks memory looks this often. The
+// others are woken, and tick only to see signals and new predictions.
+constexpr Seconds poll_interval{0.001};
+constexpr Seconds tick_interval{0.1};
+
+// For what the process takes between two samples, and what the pool's huge pages round up.
+constexpr std::uint64_t process_margin_bytes = 4 << 20;
+constexpr std::uint64_t process_margin_share = 64;
+
+constexpr std::uint64_t boundless_room = UINT64_MAX / 2;
+
+// As the gate last knew it. A child of fork() needs it to tell which claims are its own.
+constinit thread_local System::ThreadId this_thread = 0;
+
+std::uint64_t less(std::uint64_t bytes, std::uint64_t taken) {
+  return bytes - std::min(bytes, taken);
+}
+
+}  // namespace
+
+Gate::Member::Member(Gate& gate, const Limits& its_limits) : limits(its_limits), gate_(gate) {
+  if (!limits.memory_bytes) return;
+  const std::lock_guard guard(gate_.mutex_);
+  gate_.limits_.insert(*limits.memory_bytes);
+  gate_.note_limits();
+}
+
+Gate::Member::~Member() {
+  if (!limits.memory_bytes) return;
+  const std::lock_guard guard(gate_.mutex_);
+  gate_.limits_.erase(gate_.limits_.find(*limits.memory_bytes));
+  gate_.note_limits();
+}
+
+void Gate::Member::describe(Stats& stats) const {
+  const std::lock_guard guard(gate_.mutex_);
+  stats.waits = waits_;
+  stats.wait_seconds = waited_.count();
+  stats.refusals = refusals_;
+  stats.queue_length = queued_;
+  stats.queue_peak_length = most_queued_;
+  stats.limit_bytes = gate_.limits_.empty() ? 0 : *gate_.limits_.begin();
+}
+
+Gate::Gate(System& system, Pool& pool) : system_(system), pool_(pool) {}
+
+void Gate::note_limits() {
+  has_limit_.store(!limits_.empty(), std::memory_order_relaxed);
+  measured_at_.store(Seconds::min(), std::memory_order_relaxed);
+  if (!limits_.empty()) return;
+  outside_ = {};
+  ceiling_.store(UINT64_MAX, std::memory_order_relaxed);
+}
+
+std::uint64_t Gate::room_beside(std::uint64_t outside) const {
+  if (limits_.empty()) return boundless_room;
+  const std::uint64_t limit = *limits_.begin();
+  return less(limit, outside + process_margin_bytes + limit / process_margin_share);
+}
+
+// It takes the lock and leaves it. True if `own` has its answer.
+bool Gate::decide(Lock& lock, const Ticket* own, bool is_final) noexcept {
+  const std::uint64_t unpooled = unpooled_.load(std::memory_order_relaxed);
+  supply_.room = room_beside(outside_.bytes());
+  supply_.best_room = room_beside(outside_.floor());
+  supply_.used = pool_.used_bytes() + unpooled;
+  supply_.is_final = is_final;
+  queue_.decide(supply_);
+  if (!limits_.empty()) {
+    ceiling_.store(less(supply_.room, unpooled + Queue::run_margin * queue_.running().size()),
+                   std::memory_order_relaxed);
+  }
+  std::uint64_t load = supply_.used;
+  for (const Claim& claim : queue_.running()) load += claim.size + Queue::run_margin;
+  spare_.store(queue_.short_of_memory() != nullptr ? 0 : less(supply_.room / 2, load),
+               std::memory_order_relaxed);
+  Claim* const poller = queue_.short_of_memory();
+  const std::uint64_t number = poller != nullptr ? poller->number : 0;
+  if (std::exchange(poller_, number) != number && poller != nullptr)
+    signal(static_cast<Ticket&>(*poller));
+
+  const bool is_answered = own != nullptr && !own->is_pending();
+  const auto to_wake = std::exchange(to_wake_, {});
+  lock.unlock();
+  for (const auto* signals : to_wake) system_.wake(signals);
+  return is_answered;
+}
+
+void Gate::signal(Ticket& ticket) {
+  ticket.signals_.fetch_add(1, std::memory_order_relaxed);
+  if (ticket.thread != this_thread && to_wake_.size() < max_woken_at_once)
+    to_wake_.push_back(&ticket.signals_);
+}
+
+void Gate::answer(Ticket& ticket) {
+  ticket.verdict_ = {ticket.refusal, limits_.empty() ? 0 : *limits_.begin(), outside_.bytes(),
+                     supply_.used, ticket.size};
+  if (ticket.refusal != Refusal::none) ++member_of(ticket).refusals_;
+  if (ticket.refusal == Refusal::no_room && queue_.running().empty()) outside_.raise_floor();
+  end_wait(ticket, supply_.now);
+  signal(ticket);
+}
+
+void Gate::end_wait(Ticket& ticket, Seconds now) {
+  const std::optional<Seconds> since = std::exchange(ticket.waiting_since_, std::nullopt);
+  if (!since) return;
+  member_of(ticket).waited_ += std::max(now - *since, Seconds(0));
+  --member_of(ticket).queued_;
+}
+
+bool Gate::enter(Ticket& ticket, Member& member, const Demand& demand, int threads) {
+  ticket.tenant = &member;
+  ticket.thread = this_thread = system_.thread_id();
+  ticket.max_runs = member.limits.max_runs(threads);
+  return ask(ticket, demand, &Queue::add);
+}
+
+bool Gate::ask_for(Ticket& ticket, std::uint64_t bytes) {
+  return ask(ticket, {bytes, bytes}, &Queue::ask_again);
+}
+
+bool Gate::ask(Ticket& ticket, const Demand& demand, void (Queue::*join)(Claim&)) {
+  measure_if_older(tolerated_age(demand.is_known ? demand.bytes : UINT64_MAX));
+  const Seconds now = system_.now();
+  Lock lock(mutex_);
+  supply_.now = now;
+  ticket.deadline = now + member_of(ticket).limits.max_wait;
+  ticket.demand = demand;
+  (queue_.*join)(ticket);
+  return decide(lock, &ticket, false);
+}
+
+bool Gate::wait(Ticket& ticket, const Demand& demand) {
+  make_room();
+  look_for_stalls();
+  const Seconds now = system_.now();
+  Lock lock(mutex_);
+  supply_.now = now;
+  if (ticket.is_pending()) ticket.demand = demand;
+  if (decide(lock, &ticket, true)) return true;
+
+  lock.lock();
+  if (!ticket.is_pending()) return true;
+  const bool is_first_sleep = !ticket.waiting_since_;
+  if (is_first_sleep) {
+    Member& member = member_of(ticket);
+    ticket.waiting_since_ = now;
+    ++member.waits_;
+    member.most_queued_ = std::max(member.most_queued_, ++member.queued_);
+  }
+  const bool trims = is_first_sleep && poller_ != 0 && ticket.state == Claim::State::waiting;
+  const Seconds interval = poller_ == ticket.number ? poll_interval : tick_interval;
+  const std::uint32_t signals = ticket.signals_.load(std::memory_order_relaxed);
+  lock.unlock();
+  if (trims) system_.trim_thread_caches();
+  system_.sleep(ticket.signals_, signals, std::clamp(ticket.deadline - now, Seconds(0), interval));
+  lock.lock();
+  return !ticket.is_pending();
+}
+
+void Gate::withdraw(Ticket& ticket) noexcept {
+  const Seconds now = system_.now();
+  Lock lock(mutex_);
+  supply_.now = now;
+  if (ticket.is_pending()) queue_.withdraw(ticket);
+  end_wait(ticket, now);
+  decide(lock, nullptr, false);
+}
+
+void Gate::leave(Ticket& ticket) noexcept {
+  measure_if_older(tolerated_age(0), true);
+  const Seconds now = system_.now();
+  Lock lock(mutex_);
+  supply_.now = now;
+  const bool others_lack_memory = poller_ != 0;
+  queue_.remove(ticket);
+  decide(lock, nullptr, false);
+  if (others_lack_memory) system_.trim_thread_caches();
+}
+
+void Gate::count_unpooled(std::int64_t change) {
+  unpooled_.fetch_add(change, std::memory_order_relaxed);
+  if (change <= 0 || !has_limit()) return;
+  Lock lock(mutex_);
+  decide(lock, nullptr, false);
+  pool_.shrink_to(pool_ceiling());
+}
+
+void Gate::forget_other_threads() {
+  for (const Queue::Claims* claims : {&queue_.waiting(), &std::as_const(queue_.running())}) {
+    for (const Claim& claim : *claims) member_of(claim).queued_ = 0;
+  }
+  const System::ThreadId before = std::exchange(this_thread, system_.thread_id());
+  queue_.keep_only_thread(before, this_thread);
+  poller_ = 0;
+}
+
+}  // namespace memplan::detail

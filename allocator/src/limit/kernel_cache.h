@@ -1,0 +1,12 @@
+#pragma once
+
+#include "base/log.h"
+#include "limit/limits.h"
+
+namespace memplan::detail {
+
+/// Bounds oneDNN's and ideep's caches, if the limits call for it. They can only be reached through
+/// the environment, where the user's own values stay. Warns if it comes too late.
+void bound_kernel_caches(const Limits& limits, System& system, const Log& log);
+
+}  // namespace memplan::detail

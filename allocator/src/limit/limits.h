@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "base/system.h"
+#include "memplan/options.h"
+
+namespace memplan::detail {
+
+/// One model's options that hold runs back, as numbers for this machine.
+struct Limits {
+  /// Throws Error for a bad value. A model that is not enabled has no limits.
+  Limits(const Options& options, System& system);
+
+  /// For runs that each use this many intra-op threads. Zero for any number.
+  std::uint64_t max_runs(int threads) const;
+
+  std::optional<std::uint64_t> memory_bytes;
+  Seconds max_wait;
+  std::optional<std::uint64_t> concurrent_runs;
+  std::optional<double> cores_to_fill;  ///< Set for "auto".
+  std::optional<std::uint64_t> kernel_cache;
+};
+
+}  // namespace memplan::detail

@@ -1,0 +1,1 @@
+"""A service under a memory limit, beside mallocs with none and mallocs behind a semaphore."""
