@@ -149,6 +149,7 @@ TEST_F(Limit, AModelThatCannotBePredictedIsNotServedOneByOneForEver) {
   const auto model =
       make_model({.max_trace_events = 2, .log_level = "off", .memory_limit = "300M"});
   for (int count = 0; count < 16; ++count) OpenRequest(*model, 20).finish();
+  OpenRequest(*model, 130).finish();
   const OpenRequest first(*model, 20);
   start(*model, 20).get();
   EXPECT_EQ(model->stats().waits, 0);
@@ -233,12 +234,34 @@ TEST_F(Limit, TheHeapAndThePoolGiveBackBeforeARunIsRefused) {
   EXPECT_EQ(model->stats().waits, 0);
 }
 
+TEST_F(Limit, MemoryThatOtherCodeOnceHeldRefusesNothing) {
+  const auto model = make_model({.memory_limit = "300M"});
+  system.outside_bytes = 250 * mb;
+  OpenRequest(*model, 2).finish();
+  system.outside_bytes = 100 * mb;
+  system.sleeps_pass_time = true;
+  EXPECT_NO_THROW(OpenRequest(*model, 130).finish());
+}
+
+TEST_F(Limit, NeitherUnwrittenPagesNorAFailedLookMakeRoom) {
+  const auto model = warm_model();
+  system.sleeps_pass_time = true;
+  std::vector<Block> unwritten;
+  ASSERT_TRUE(serve(*model, pipeline({100 * mb}), unwritten));
+  for (const bool tells_memory : {true, false}) {
+    system.tells_memory = tells_memory;
+    for (int count = 0; count < 40; ++count, system.pass(1)) OpenRequest(*model, 2).finish();
+    EXPECT_THROW(OpenRequest(*model, 100), MemoryLimitError);
+  }
+  ASSERT_TRUE(free_all(unwritten));
+}
+
 TEST_F(Limit, WhatPoolBudgetSendsToMallocCountsToo) {
   const auto model =
       make_model({.pool_budget = 1 * mb, .log_level = "off", .memory_limit = "300M"});
   system.sleeps_pass_time = true;
   OpenRequest(*model, 140).finish();
-  EXPECT_THROW(OpenRequest(*model, 170).finish(), MemoryLimitError);
+  EXPECT_THROW(OpenRequest(*model, 300).finish(), MemoryLimitError);
 }
 
 TEST_F(Limit, TheSmallestCountsForAllModelsWhileItsOwnLives) {

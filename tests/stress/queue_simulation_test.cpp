@@ -185,5 +185,34 @@ TEST(QueueSimulation, MishapsCauseNoDeadlockNoStarvationAndNoLostReservation) {
             simulated_arrivals / 50);
 }
 
+// A large claim cannot fit beside a run that has stopped, or beside held outputs.
+TEST(Queue, OtherTrafficDoesNotPutARefusalOff) {
+  constexpr std::uint64_t room = Simulation::room;
+  for (const bool has_stopped_run : {false, true}) {
+    detail::Tenant tenant;
+    std::deque<Claim> claims;
+    Queue queue([](Claim& /*claim*/) {});
+    const auto add = [&](std::uint64_t bytes) -> Claim& {
+      Claim& claim = claims.emplace_back();
+      claim.tenant = &tenant;
+      claim.thread = std::ssize(claims);
+      claim.demand = {bytes, bytes};
+      claim.deadline = Seconds::max();
+      queue.add(claim);
+      return claim;
+    };
+    Claim* const stopped = has_stopped_run ? &add(1) : nullptr;
+    const Claim& large = add(room - Queue::run_margin);
+    for (Seconds now{0}; now < Seconds(12); now += Seconds(0.05)) {
+      if (stopped != nullptr) stopped->idle_for = now;
+      Claim& other = add(has_stopped_run ? 1 : 2 * room);
+      queue.decide({room, room, room / 2, now, false});
+      queue.decide({room, room, room / 2, now, true});
+      queue.remove(other);
+    }
+    EXPECT_EQ(large.refusal, has_stopped_run ? Refusal::stalled : Refusal::no_room);
+  }
+}
+
 }  // namespace
 }  // namespace memplan::test

@@ -45,6 +45,7 @@ class FakeSystem final : public detail::System {
   /// If set, each sleep moves the clock as far as it could have lasted.
   std::atomic<bool> sleeps_pass_time{false};
   std::atomic<bool> threads_are_busy{true};
+  std::atomic<bool> tells_memory{true};
   bool has_kernels = false;
 
   std::uint64_t page_bytes() override { return page_bytes_; }
@@ -52,6 +53,7 @@ class FakeSystem final : public detail::System {
   double usable_cores() override { return 6; }
   std::uint64_t anonymous_bytes() override {
     on_call();
+    if (!tells_memory.load(relaxed)) return 0;
     return outside_bytes.load(relaxed) + free_heap_bytes.load(relaxed) + pool_bytes();
   }
   bool has_generated_kernels() override { return has_kernels; }
@@ -90,6 +92,11 @@ class FakeSystem final : public detail::System {
   std::uint64_t written_bytes(std::byte* huge_page) override {
     on_call();
     return real_.written_bytes(huge_page);
+  }
+
+  std::uint64_t unwritten_bytes(std::byte* at, std::uint64_t size) override {
+    on_call();
+    return real_.unwritten_bytes(at, size);
   }
 
   bool start_thread(std::function<void()> body) override {

@@ -29,6 +29,7 @@ namespace {
 constexpr int collapse_advice = 25;
 
 constexpr std::uint64_t smallest_page_bytes = 4096;
+constexpr std::uint64_t max_bytes_in_one_look = 16 << 20;
 
 // Each lies one more address_room below the kernel's next choice.
 constexpr int far_addresses_tried = 4;
@@ -147,9 +148,16 @@ class LinuxSystem final : public System {
   }
 
   std::uint64_t written_bytes(std::byte* huge_page) override {
-    std::array<unsigned char, huge_page_bytes / smallest_page_bytes> pages{};
-    if (mincore(huge_page, huge_page_bytes, pages.data()) != 0) return 0;
-    return page_bytes() * std::ranges::count_if(pages, [](auto page) { return (page & 1) != 0; });
+    return resident_part_of(huge_page, huge_page_bytes).value_or(0);
+  }
+
+  std::uint64_t unwritten_bytes(std::byte* at, std::uint64_t size) override {
+    std::uint64_t bytes = 0;
+    for (std::uint64_t done = 0; done < size; done += max_bytes_in_one_look) {
+      const std::uint64_t part = std::min(size - done, max_bytes_in_one_look);
+      bytes += part - resident_part_of(at + done, part).value_or(part);
+    }
+    return bytes;
   }
 
   bool start_thread(std::function<void()> body) override {
@@ -204,6 +212,12 @@ class LinuxSystem final : public System {
   }
 
  private:
+  std::optional<std::uint64_t> resident_part_of(std::byte* at, std::uint64_t size) {
+    std::array<unsigned char, max_bytes_in_one_look / smallest_page_bytes> pages{};
+    if (mincore(at, size, pages.data()) != 0) return {};
+    return page_bytes() * std::count_if(pages.begin(), pages.begin() + size / page_bytes(), [](auto page) { return (page & 1) != 0; });
+  }
+
   const bool allows_huge_pages_ = huge_pages_are_allowed();
   void (*const free_mkl_buffers_)() =
       reinterpret_cast<void (*)()>(dlsym(RTLD_DEFAULT, "MKL_Thread_Free_Buffers"));

@@ -60,6 +60,8 @@ class System {
   virtual void move_to_huge_pages(std::byte* at, std::uint64_t size) = 0;
   /// How much of one huge page's range has memory behind it. Zero if the system cannot tell.
   virtual std::uint64_t written_bytes(std::byte* huge_page) = 0;
+  /// How much of any range of pages has none. Zero if the system cannot tell.
+  virtual std::uint64_t unwritten_bytes(std::byte* at, std::uint64_t size) = 0;
 
   /// Starts a detached thread that takes no signals.
   [[nodiscard]] virtual bool start_thread(std::function<void()> body) = 0;

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <boost/intrusive/list_hook.hpp>
 #include <cstdint>
+#include <optional>
 
 #include "base/system.h"
 
@@ -55,6 +56,8 @@ struct Claim : boost::intrusive::list_base_hook<> {
   std::uint64_t size = 0;           ///< All that it was granted.
   std::uint64_t nested_bytes = 0;
   std::uint64_t passed = 0;  ///< The number of the claim that it started beside, at no cost to it.
+  Seconds stuck_since{0};
+  std::optional<std::uint64_t> stuck_at_grant;  ///< How many the queue had made by then.
   std::uint32_t times_overtaken = 0;
   bool is_nested = false;  ///< Its thread is inside another run.
   bool is_alone = false;

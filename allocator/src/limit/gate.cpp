@@ -53,7 +53,7 @@ Gate::Gate(System& system, Pool& pool) : system_(system), pool_(pool) {}
 
 void Gate::note_limits() {
   has_limit_.store(!limits_.empty(), std::memory_order_relaxed);
-  measured_at_.store(Seconds::min(), std::memory_order_relaxed);
+  measured_exactly_at_.store(Seconds::min(), std::memory_order_relaxed);
   if (!limits_.empty()) return;
   outside_ = {};
   ceiling_.store(UINT64_MAX, std::memory_order_relaxed);
@@ -72,6 +72,7 @@ bool Gate::decide(Lock& lock, const Ticket* own, bool is_final) noexcept {
   supply_.best_room = room_beside(outside_.floor());
   supply_.used = pool_.used_bytes() + unpooled;
   supply_.is_final = is_final;
+  forget_old_stalls();
   queue_.decide(supply_);
   if (!limits_.empty()) {
     ceiling_.store(less(supply_.room, unpooled + Queue::run_margin * queue_.running().size()),
@@ -127,7 +128,7 @@ bool Gate::ask_for(Ticket& ticket, std::uint64_t bytes) {
 }
 
 bool Gate::ask(Ticket& ticket, const Demand& demand, void (Queue::*join)(Claim&)) {
-  measure_if_older(tolerated_age(demand.is_known ? demand.bytes : UINT64_MAX));
+  measure_for(demand.is_known ? demand.bytes : UINT64_MAX);
   const Seconds now = system_.now();
   Lock lock(mutex_);
   supply_.now = now;
@@ -138,13 +139,14 @@ bool Gate::ask(Ticket& ticket, const Demand& demand, void (Queue::*join)(Claim&)
 }
 
 bool Gate::wait(Ticket& ticket, const Demand& demand) {
-  make_room();
+  make_room_for(demand);
   look_for_stalls();
   const Seconds now = system_.now();
   Lock lock(mutex_);
   supply_.now = now;
   if (ticket.is_pending()) ticket.demand = demand;
-  if (decide(lock, &ticket, true)) return true;
+  const bool is_final = !is_trimming_;
+  if (decide(lock, &ticket, is_final)) return true;
 
   lock.lock();
   if (!ticket.is_pending()) return true;
@@ -156,11 +158,11 @@ bool Gate::wait(Ticket& ticket, const Demand& demand) {
     member.most_queued_ = std::max(member.most_queued_, ++member.queued_);
   }
   const bool trims = is_first_sleep && poller_ != 0 && ticket.state == Claim::State::waiting;
-  const Seconds interval = poller_ == ticket.number ? poll_interval : tick_interval;
+  const Seconds interval = poller_ == ticket.number || !is_final ? poll_interval : tick_interval;
   const std::uint32_t signals = ticket.signals_.load(std::memory_order_relaxed);
   lock.unlock();
   if (trims) system_.trim_thread_caches();
-  system_.sleep(ticket.signals_, signals, std::clamp(ticket.deadline - now, Seconds(0), interval));
+  system_.sleep(ticket.signals_, signals, is_final ? std::clamp(ticket.deadline - now, Seconds(0), interval) : interval);
   lock.lock();
   return !ticket.is_pending();
 }
@@ -175,7 +177,7 @@ void Gate::withdraw(Ticket& ticket) noexcept {
 }
 
 void Gate::leave(Ticket& ticket) noexcept {
-  measure_if_older(tolerated_age(0), true);
+  measure_for(0);
   const Seconds now = system_.now();
   Lock lock(mutex_);
   supply_.now = now;
@@ -200,6 +202,7 @@ void Gate::forget_other_threads() {
   const System::ThreadId before = std::exchange(this_thread, system_.thread_id());
   queue_.keep_only_thread(before, this_thread);
   poller_ = 0;
+  is_trimming_ = false;
 }
 
 }  // namespace memplan::detail

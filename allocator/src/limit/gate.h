@@ -87,6 +87,9 @@ class Gate {
   /// Measures the process, so that runs seldom have to. Returns the time until it is due again.
   Seconds watch();
 
+  /// Waits for pages that the pool is giving back, if they would take it past its ceiling.
+  void let_pool_settle() { pool_.settle_within(pool_ceiling()); }
+
   /// Counts what runs hold in the ordinary allocator because the pool had no room for it.
   void count_unpooled(std::int64_t change);
 
@@ -106,11 +109,12 @@ class Gate {
   void forget_other_threads();
 
   // gate_measuring.cpp has these.
-  std::uint64_t sample_outside();
-  Seconds tolerated_age(std::uint64_t new_demand) const;
-  void measure_if_older(Seconds age, bool run_is_ending = false);
-  void make_room();
+  std::optional<std::uint64_t> sample_outside(bool is_exact);
+  void measure(bool is_exact);
+  void measure_for(std::uint64_t new_demand);
+  void make_room_for(const Demand& demand);
   void look_for_stalls();
+  void forget_old_stalls();
 
   System& system_;
   Pool& pool_;
@@ -119,6 +123,7 @@ class Gate {
   std::atomic<std::uint64_t> spare_{0};  // What runs could yet take of half the room.
   std::atomic<std::uint64_t> unpooled_{0};
   std::atomic<Seconds> measured_at_{Seconds::min()};
+  std::atomic<Seconds> measured_exactly_at_{Seconds::min()};
 
   mutable ForkSafeMutex mutex_{[this] { forget_other_threads(); }};  // Guards all that follows.
   Queue queue_{[this](Claim& claim) { answer(static_cast<Ticket&>(claim)); }};
@@ -128,6 +133,7 @@ class Gate {
   boost::container::static_vector<const std::atomic<std::uint32_t>*, max_woken_at_once> to_wake_;
   std::uint64_t poller_ = 0;  // The number of the claim that watches for room.
   std::uint64_t outside_at_trim_ = 0;
+  bool is_trimming_ = false;
   Seconds trimmed_at_ = Seconds::min();
   Seconds looked_at_ = Seconds::min();
 };

@@ -48,7 +48,7 @@ PythonPause::PythonPause() {
   if (holder != nullptr && holder() == own) released_ = PyEval_SaveThread();
 }
 
-PythonPause::~PythonPause() {
+PythonPause::~PythonPause() noexcept(false) {
   if (released_ != nullptr) PyEval_RestoreThread(released_);
 }
 

@@ -9,7 +9,8 @@ class PythonPause {
   PythonPause();
   PythonPause(const PythonPause&) = delete;
   PythonPause& operator=(const PythonPause&) = delete;
-  ~PythonPause();
+  /// At exit, Python ends a daemon thread that asks for the GIL by unwinding its stack.
+  ~PythonPause() noexcept(false);
 
   /// True if a handler raised an exception, as Ctrl-C does. Python raises it once it is back.
   bool is_interrupted() const;

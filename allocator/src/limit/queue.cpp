@@ -25,6 +25,10 @@ std::uint64_t wanted_by(const Claim& claim) {
   return claim.demand.bytes + (claim.state == ClaimState::waiting ? claim.tenant->nested_bytes : 0);
 }
 
+bool is_working_alone(const Claim& claim) {
+  return claim.is_alone && claim.idle_for < short_stall;
+}
+
 }  // namespace
 
 void Queue::add(Claim& claim) {
@@ -44,7 +48,6 @@ void Queue::withdraw(Claim& claim) {
   if (claim.state == ClaimState::waiting) waiting_.erase(waiting_.iterator_to(claim));
   claim.state = claim.state == ClaimState::waiting ? ClaimState::outside : ClaimState::running;
   if (short_of_memory_ == &claim) short_of_memory_ = nullptr;
-  stuck_since_.reset();
 }
 
 void Queue::remove(Claim& claim) {
@@ -133,9 +136,10 @@ bool Queue::may_overtake(Claim& claim, Claim& head, const Supply& supply) {
   return true;
 }
 
-bool Queue::has_stayed_stuck(const Supply& supply) {
-  if (!stuck_since_) stuck_since_ = supply.now;
-  return supply.is_final && supply.now - *stuck_since_ >= time_to_drop_outputs;
+bool Queue::has_stayed_stuck(Claim& claim, const Supply& supply) const {
+  if (claim.stuck_at_grant != grants_) claim.stuck_since = supply.now;
+  claim.stuck_at_grant = grants_;
+  return supply.is_final && supply.now - claim.stuck_since >= time_to_drop_outputs;
 }
 
 // These hold memory while they wait, so they go before all others.
@@ -170,7 +174,7 @@ bool Queue::serve_urgent(const Supply& supply) {
     has_granted = true;
   });
   if (has_granted) return true;
-  if (idle ? *idle < long_stall || !supply.is_final : !has_stayed_stuck(supply)) return false;
+  if (idle ? *idle < long_stall || !supply.is_final : !has_stayed_stuck(*last, supply)) return false;
   refuse(*last, idle ? Refusal::stalled : Refusal::no_room);
   return true;
 }
@@ -178,7 +182,7 @@ bool Queue::serve_urgent(const Supply& supply) {
 bool Queue::try_to_start(Claim& claim, Claim* head, bool is_stalled, const Supply& supply) {
   const bool fits_in_full = claim.demand.is_known && fits(claim, wanted_by(claim), supply);
   if (!running_.empty() && !is_stalled) {
-    if (!fits_in_full || std::ranges::any_of(running_, &Claim::is_alone)) return false;
+    if (!fits_in_full || std::ranges::any_of(running_, is_working_alone)) return false;
   } else if (!fits_in_full && !fits(claim, claim.demand.least_bytes, supply)) {
     return false;
   }
@@ -202,6 +206,8 @@ bool Queue::admit(const Supply& supply) {
     }
     if (!has_slot(claim)) continue;
     if (head == nullptr) idle = idle_time_before(claim, is_behind_urgent);
+    // Runs that started now would hide the stall from the decision that is to refuse.
+    if (idle >= long_stall && (head != nullptr || is_behind_urgent)) break;
     const bool is_stalled = idle >= short_stall;
     if ((!is_behind_urgent || is_stalled) && try_to_start(claim, head, is_stalled, supply)) {
       idle.reset();
@@ -211,7 +217,7 @@ bool Queue::admit(const Supply& supply) {
   }
   if (head == nullptr || is_behind_urgent) return false;
   short_of_memory_ = head;
-  if (running_.empty() ? !has_stayed_stuck(supply) : !supply.is_final || !(idle >= long_stall))
+  if (running_.empty() ? !has_stayed_stuck(*head, supply) : !supply.is_final || !(idle >= long_stall))
     return false;
   refuse(*head, running_.empty() ? Refusal::no_room : Refusal::stalled);
   return true;

@@ -41,7 +41,6 @@ class Queue {
   Claim* short_of_memory() const { return short_of_memory_; }
   /// True if no run can make room: there is none, or each is waiting.
   bool is_stuck() const;
-  std::uint64_t grants() const { return grants_; }
   Claims& running() { return running_; }
   const Claims& waiting() const { return waiting_; }
 
@@ -53,7 +52,7 @@ class Queue {
   bool fits(const Claim& claim, std::uint64_t bytes, const Supply& supply) const;
   bool has_slot(const Claim& claim) const;
   bool may_overtake(Claim& claim, Claim& head, const Supply& supply);
-  bool has_stayed_stuck(const Supply& supply);
+  bool has_stayed_stuck(Claim& claim, const Supply& supply) const;
   void for_each_urgent(auto visit);
   bool serve_urgent(const Supply& supply);
   bool try_to_start(Claim& claim, Claim* head, bool is_stalled, const Supply& supply);
@@ -66,7 +65,6 @@ class Queue {
   Claims waiting_;  // In order of arrival.
   Claims running_;  // In order of starting.
   Claim* short_of_memory_ = nullptr;
-  std::optional<Seconds> stuck_since_;
   std::uint64_t arrivals_ = 0;
   std::uint64_t grants_ = 0;
 };

@@ -15,6 +15,9 @@ namespace {
 constexpr std::uint64_t min_hole_bytes = 64 << 10;
 constexpr std::int64_t max_islands = 4096;
 
+// Held tensors can leave thousands of smaller runs, which are taken to be written.
+constexpr std::uint64_t min_bytes_asked_about = 256 << 10;
+
 }  // namespace
 
 Range Pages::place_in(Range free, std::uint64_t size) const {
@@ -111,6 +114,18 @@ void Pages::drop(Range claim) noexcept {
     incoming_ -= run.size();
     claim.end = run.begin;
   }
+}
+
+std::uint64_t Pages::unwritten_bytes(Lock& lock) const {
+  std::uint64_t bytes = 0;
+  Range run = states_.resident.last_run({0, space_.page_below(space_.extent())});
+  for (; !run.empty(); run = states_.resident.last_run({0, run.begin})) {
+    const std::uint64_t size = space_.bytes_of(run.size());
+    if (size < min_bytes_asked_about) continue;
+    const Unlocked unlocked(lock);
+    bytes += space_.system().unwritten_bytes(space_.page_at(run.begin), size);
+  }
+  return bytes;
 }
 
 // The top of a run of free pages that has to go.

@@ -53,6 +53,7 @@ class Pages {
   HugePages& huge_pages() { return huge_pages_; }
   std::uint64_t resident_bytes() const { return space_.bytes_of(states_.resident.size()); }
   std::uint64_t leaving_bytes() const { return space_.bytes_of(leaving_); }
+  std::uint64_t unwritten_bytes(Lock& lock) const;
   /// With what is being mapped.
   std::uint64_t mapped_bytes() const { return space_.bytes_of(states_.mapped.size() + incoming_); }
   bool is_within(const Allowance& allowance) const {

@@ -78,9 +78,6 @@ System::Mapping Pool::provide_pages(Lock& lock, Block& block, std::uint64_t budg
     if (grows && growth_ == Growth::none) growth_ = Growth::unannounced;
   }
   recent_peak_used_ = std::max(recent_peak_used_, peak_used);
-  // Another thread may have been stopped while it gave pages back.
-  if (pages_.leaving_bytes() > budget - std::min(budget, pages_.resident_bytes()))
-    mutex_.wait_for_errands();
   return System::Mapping::done;
 }
 
@@ -216,6 +213,11 @@ Pool::Usage Pool::usage() {
   const std::lock_guard guard(mutex_);
   return {blocks_.used_bytes(), pages_.resident_bytes(), peak_resident_, pages_.mapped_bytes(),
           pages_.leaving_bytes()};
+}
+
+std::uint64_t Pool::unwritten_bytes() noexcept {
+  Lock lock(mutex_);
+  return pages_.unwritten_bytes(lock);
 }
 
 bool Pool::check_invariants() {

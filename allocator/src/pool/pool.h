@@ -60,6 +60,8 @@ class Pool {
   void reclaim() noexcept;
   /// Gives back free pages until no more than this is resident.
   void shrink_to(std::uint64_t resident_bytes) noexcept;
+  /// Waits until pages that are being given back have gone, if with them more is resident.
+  void settle_within(std::uint64_t resident_bytes) noexcept;
   /// Gives back the free pages unused since the previous sweep.
   void sweep() noexcept;
   /// Gives back all free pages.
@@ -79,6 +81,8 @@ class Pool {
   /// Takes no lock.
   std::uint64_t used_bytes() const { return blocks_.used_bytes(); }
   Usage usage();
+  /// The part of resident_bytes that has no memory behind it yet.
+  std::uint64_t unwritten_bytes() noexcept;
   bool check_invariants();
 
  private:

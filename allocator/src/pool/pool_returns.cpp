@@ -71,6 +71,13 @@ void Pool::shrink_to(std::uint64_t resident_bytes) noexcept {
   give_back(lock, {resident_bytes, UINT64_MAX});
 }
 
+// Another thread may have lost its core halfway through giving pages back.
+void Pool::settle_within(std::uint64_t resident_bytes) noexcept {
+  const std::lock_guard guard(mutex_);
+  const std::uint64_t leaving = pages_.leaving_bytes();
+  if (leaving > 0 && pages_.resident_bytes() + leaving > resident_bytes) mutex_.wait_for_errands();
+}
+
 void Pool::sweep() noexcept {
   Lock lock(mutex_);
   pages_.huge_pages().keep_busy_chunks_fresh();

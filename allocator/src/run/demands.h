@@ -1,8 +1,8 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstdint>
-#include <optional>
 
 #include "limit/claim.h"
 #include "replay/run_report.h"
@@ -17,15 +17,15 @@ class Demands {
   /// `schedule` may be null.
   static Demand of_predicted(std::uint64_t bytes, const Schedule* schedule, Scale scale);
 
-  /// Unknown, until so many runs had no prediction that more are unlikely to get one.
+  /// Unknown, until so many runs had no prediction that more are unlikely to get one. Then it is
+  /// the most that a run with about as many elements held.
   Demand of_unpredicted(const Request& request) const;
   void note_unpredicted(const Request& request, const RunReport& run);
 
  private:
   // Relaxed: a stale value only makes a run wait.
   std::atomic<std::uint64_t> runs_{0};
-  std::atomic<std::uint64_t> most_elements_{0};
-  std::atomic<std::uint64_t> most_bytes_{0};
+  std::array<std::atomic<std::uint64_t>, 65> most_bytes_{};  // By the elements' number of bits.
 };
 
 }  // namespace memplan::detail

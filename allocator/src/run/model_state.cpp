@@ -6,6 +6,12 @@
 #include "run/thread_runs.h"
 
 namespace memplan::detail {
+namespace {
+
+// Under a limit, another shape's plan may pass the prediction by one part in this many.
+constexpr std::uint64_t tolerated_arena_excess = 4;
+
+}  // namespace
 
 ModelState::ModelState(Runtime& runtime, Options options, std::string libtorch,
                        MakeOriginSource make_origin_source)
@@ -60,11 +66,13 @@ RunSetup ModelState::prepare(const Request& request) {
     setup.schedule = offer.schedule ? std::move(offer.schedule) : table_->stand_in_for(request);
     if (!own) traces = (offer.wants_trace || is_unpredicted) && table_->admits_trace();
   }
-  // A plan that is only a guess could take room that the request then lacks.
-  if (is_unpredicted) setup.schedule.reset();
   if (setup.schedule && !setup.schedule->is_derived) {
     setup.stretch = stretch_for(request.digest, setup.schedule->plan.trace.shape);
   }
+  // A plan that is only a guess could take room that the request then lacks.
+  const bool is_too_loose = predicted && setup.schedule && (!own || own->may_borrow) &&
+                            setup.stretch.scale(setup.schedule->arena_bytes) > *predicted + *predicted / tolerated_arena_excess;
+  if (is_unpredicted || is_too_loose) setup.schedule.reset();
   if (traces) {
     setup.max_trace_events = options_.max_trace_events;
     if (make_origin_source_ != nullptr) setup.origins = make_origin_source_();

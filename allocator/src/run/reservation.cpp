@@ -6,6 +6,7 @@
 #include "base/units.h"
 #include "limit/python_pause.h"
 #include "memplan/memory_limit_error.h"
+#include "run/thread_runs.h"
 
 namespace memplan::detail {
 namespace {
@@ -15,6 +16,14 @@ constexpr std::uint64_t max_demand = std::uint64_t{1} << 56;
 
 std::uint64_t counted_size(std::uint64_t size) {
   return round_up(std::min(size, max_demand), slot_alignment);
+}
+
+// Signal handlers run in the middle of this run's allocation, so they must not reach the run.
+bool is_interrupted(const PythonPause& pause) {
+  RunState* const run = std::exchange(innermost_run, nullptr);
+  const bool has_raised = pause.is_interrupted();
+  if (innermost_run == nullptr) innermost_run = run;
+  return has_raised;
 }
 
 std::string cause_of(const Gate::Verdict& verdict, Seconds max_wait) {
@@ -56,7 +65,7 @@ void Reservation::throw_if_refused(const Demand& demand) const {
 void Reservation::await(Demand demand, const std::function<Demand()>& ask_again) try {
   const PythonPause pause;
   while (!gate_.wait(ticket_, demand)) {
-    if (pause.is_interrupted()) throw Error("a signal ended the wait for memory or for a turn");
+    if (is_interrupted(pause)) throw Interrupted();
     if (!demand.is_known) demand = ask_again();
   }
   throw_if_refused(demand);
@@ -82,7 +91,10 @@ Pool::Result Reservation::take_from_pool(std::uint64_t size, std::uint64_t pool_
     if (must_ask) ask_for(size);
     const std::uint64_t ceiling = gate_.pool_ceiling();
     const Pool::Result result = take(std::min(pool_budget, ceiling));
-    if (result == Pool::Result::granted) promise(promised() - size);
+    if (result == Pool::Result::granted) {
+      promise(promised() - std::min(promised(), size));
+      gate_.let_pool_settle();
+    }
     if (result != Pool::Result::over_budget || pool_budget <= ceiling) return result;
   }
 }

@@ -5,12 +5,19 @@
 #include <optional>
 
 #include "limit/gate.h"
+#include "memplan/error.h"
 #include "sizing/request.h"
 
 namespace memplan::detail {
 
+/// A signal handler raised an exception while a run was waiting.
+class Interrupted : public Error {
+ public:
+  Interrupted() : Error("a signal ended the wait for memory or for a turn") {}
+};
+
 /// One run's share of the memory limit, from its start to its end. Where it waits, it throws
-/// MemoryLimitError if the run is refused, and Error if a signal ends the wait.
+/// MemoryLimitError if the run is refused, or Interrupted.
 class Reservation {
  public:
   Reservation(Gate::Member& member, const Request& request) : member_(member), request_(request) {}

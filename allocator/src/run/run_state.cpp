@@ -111,9 +111,15 @@ void* RunState::allocate(std::uint64_t size) {
   const bool suits_malloc =
       size < min_pool_allocation && ordinary_bytes_ + size <= max_ordinary_bytes;
   last_was_reserved_ = reservation_ && !suits_malloc;
-  void* const block = may_use_pool_ && !suits_malloc ? allocate_from_pool(size) : nullptr;
-  if (block == nullptr && last_was_reserved_) reservation_->take_unpooled(size);
-  return block;
+  if (suits_malloc) return nullptr;
+  try {
+    void* const block = may_use_pool_ ? allocate_from_pool(size) : nullptr;
+    if (block == nullptr && reservation_) reservation_->take_unpooled(size);
+    return block;
+  } catch (const Interrupted&) {
+    handover_.end(false);  // Python may raise the signal's exception in place of closing the run.
+    throw;
+  }
 }
 
 void* RunState::allocate_from_pool(std::uint64_t size) {

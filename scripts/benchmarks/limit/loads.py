@@ -5,25 +5,30 @@ import random
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import NormalDist
 
 import torch
 
 from benchmarks.workloads import eager_attention_bert, sound, tokens, wav2vec2
 
-TAIL_EXPONENT = 1.2  # Of a Pareto distribution. One request in 15 is ten times the smallest.
-
 
 @dataclass(frozen=True)
 class Source:
-    """One model's requests, from one free size."""
+    """One model's requests, from one free size that is lognormal."""
 
     file: str
-    smallest: int
+    median: int
     largest: int
+
+    def sizes(self, count: int) -> list[int]:
+        """Evenly spaced quantiles, so that every seed has the same work to do."""
+        scores = [NormalDist().inv_cdf((rank + 0.5) / count) for rank in range(count)]
+        spread = math.log(self.largest / self.median) / scores[-1]
+        return [int(self.median * math.exp(spread * score)) for score in scores]
 
     def shape(self, size: int, draw: random.Random) -> tuple[int, ...]:
         if self.file == "mobilenet_v2.pt":
-            return 1, 3, size, size - draw.randrange(size // 8)
+            return 1, 3, size, size - draw.randrange(4)
         return 1, size
 
     def values(self) -> torch.Tensor:
@@ -32,27 +37,26 @@ class Source:
         return torch.randn(3 * self.largest**2 if self.file == "mobilenet_v2.pt" else self.largest)
 
 
-VISION = Source("mobilenet_v2.pt", 96, 1200)
-ATTENTION = Source("attention.pt", 128, 1536)
-AUDIO = Source("audio.pt", 64_000, 1_000_000)
-LOADS = {
-    "vision": ((VISION,), 240),
-    "attention": ((ATTENTION,), 200),
-    "audio": ((AUDIO,), 80),
-    "vision+attention": ((VISION, ATTENTION), 200),
+VISION = Source("mobilenet_v2.pt", 180, 1000)
+ATTENTION = Source("attention.pt", 140, 1280)
+AUDIO = Source("audio.pt", 40_000, 640_000)
+LOADS = {  # With the number of requests to each model.
+    "vision": ((VISION,), 400),
+    "attention": ((ATTENTION,), 300),
+    "audio": ((AUDIO,), 150),
+    "vision+attention": ((VISION, ATTENTION), 160),
 }
 
 
 def requests_of(load: str, seed: int) -> list[tuple[int, tuple[int, ...]]]:
-    """For each, the index of its source and its shape. The sizes are the same for any seed."""
+    """For each, the index of its source and its shape."""
     sources, count = LOADS[load]
     draw = random.Random(seed)
-    requests = []
-    for rank in range(count):
-        source = sources[rank % len(sources)]
-        size = source.smallest * ((rank + 0.5) / count) ** (-1 / TAIL_EXPONENT)
-        size = min(size, source.largest - rank)
-        requests.append((rank % len(sources), source.shape(math.floor(size), draw)))
+    requests = [
+        (index, source.shape(size, draw))
+        for index, source in enumerate(sources)
+        for size in source.sizes(count)
+    ]
     draw.shuffle(requests)
     return requests
 
