@@ -180,7 +180,7 @@ json notes_of(const json& arms, const Measured& base, bool shapes_vary) {
       arms[1]["memplan"]["outside_c10_bytes"] > notable_bytes) {
     notes.push_back(
         "Memory outside c10 grows in every arm, and memplan cannot plan it. With varying shapes it "
-        "is mostly oneDNN's cache: set ONEDNN_PRIMITIVE_CACHE_CAPACITY to bound it.");
+        "is mostly oneDNN's cache: kernel_cache or ONEDNN_PRIMITIVE_CACHE_CAPACITY bounds it.");
   }
   return notes;
 }

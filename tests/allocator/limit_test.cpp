@@ -256,6 +256,20 @@ TEST_F(Limit, NeitherUnwrittenPagesNorAFailedLookMakeRoom) {
   ASSERT_TRUE(free_all(unwritten));
 }
 
+TEST_F(Limit, TheCachesOfIdleThreadsLeaveTheRoomToRuns) {
+  const auto model = warm_model();
+  for (int count = 0; count < 32; ++count) {
+    std::jthread([&] {
+      OpenRequest request(*model, 2);
+      system.outside_bytes += FakeSystem::thread_cache_bytes = 10 * mb;
+      system.pass(1);
+      request.finish();
+    });
+  }
+  system.sleeps_pass_time = true;
+  EXPECT_NO_THROW(OpenRequest(*model, 110).finish());
+}
+
 TEST_F(Limit, WhatPoolBudgetSendsToMallocCountsToo) {
   const auto model =
       make_model({.pool_budget = 1 * mb, .log_level = "off", .memory_limit = "300M"});

@@ -41,6 +41,8 @@ class FakeSystem final : public detail::System {
   /// What the process holds besides the pool's pages, and the part that trim_heap() frees.
   std::atomic<std::uint64_t> outside_bytes{0};
   std::atomic<std::uint64_t> free_heap_bytes{0};
+  /// The part of outside_bytes that only this thread can free.
+  static inline thread_local std::uint64_t thread_cache_bytes = 0;
   std::function<std::uint64_t()> pool_bytes = [] { return 0; };
   /// If set, each sleep moves the clock as far as it could have lasted.
   std::atomic<bool> sleeps_pass_time{false};
@@ -84,7 +86,10 @@ class FakeSystem final : public detail::System {
     on_call();
     free_heap_bytes.store(0, relaxed);
   }
-  void trim_thread_caches() override { on_call(); }
+  void trim_thread_caches() override {
+    on_call();
+    outside_bytes.fetch_sub(std::exchange(thread_cache_bytes, 0), relaxed);
+  }
 
   void prefer_small_pages(std::byte* at, std::uint64_t size) override { advise(at, size, small); }
   void prefer_huge_pages(std::byte* at, std::uint64_t size) override { advise(at, size, huge); }

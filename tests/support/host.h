@@ -43,10 +43,11 @@ struct Sandbox {
     Host::runtime = &runtime;
     // A call that is made under the pool's lock hangs here.
     system.on_call = [this] { runtime.pool.usage(); };
-    system.pool_bytes = [this] { 
- const std::uint64_t unwritten = runtime.pool.unwritten_bytes();
- const std::uint64_t resident = runtime.pool.usage().resident_bytes;
- return resident - std::min(resident, unwritten); };
+    system.pool_bytes = [this] {
+      const std::uint64_t unwritten = runtime.pool.unwritten_bytes();
+      const std::uint64_t resident = runtime.pool.usage().resident_bytes;
+      return resident - std::min(resident, unwritten);
+    };
   }
   ~Sandbox() { Host::runtime = &detail::process_runtime(); }
 

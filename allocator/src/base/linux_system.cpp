@@ -215,7 +215,8 @@ class LinuxSystem final : public System {
   std::optional<std::uint64_t> resident_part_of(std::byte* at, std::uint64_t size) {
     std::array<unsigned char, max_bytes_in_one_look / smallest_page_bytes> pages{};
     if (mincore(at, size, pages.data()) != 0) return {};
-    return page_bytes() * std::count_if(pages.begin(), pages.begin() + size / page_bytes(), [](auto page) { return (page & 1) != 0; });
+    return page_bytes() * std::count_if(pages.begin(), pages.begin() + size / page_bytes(),
+                                        [](auto page) { return (page & 1) != 0; });
   }
 
   const bool allows_huge_pages_ = huge_pages_are_allowed();

@@ -14,6 +14,9 @@ constexpr Seconds tick_interval{0.1};
 constexpr std::uint64_t process_margin_bytes = 4 << 20;
 constexpr std::uint64_t process_margin_share = 64;
 
+// Threads keep MKL's buffers until the process has grown by one part in this many of the room.
+constexpr std::uint64_t caches_share = 8;
+
 constexpr std::uint64_t boundless_room = UINT64_MAX / 2;
 
 // As the gate last knew it. A child of fork() needs it to tell which claims are its own.
@@ -157,12 +160,11 @@ bool Gate::wait(Ticket& ticket, const Demand& demand) {
     ++member.waits_;
     member.most_queued_ = std::max(member.most_queued_, ++member.queued_);
   }
-  const bool trims = is_first_sleep && poller_ != 0 && ticket.state == Claim::State::waiting;
   const Seconds interval = poller_ == ticket.number || !is_final ? poll_interval : tick_interval;
   const std::uint32_t signals = ticket.signals_.load(std::memory_order_relaxed);
   lock.unlock();
-  if (trims) system_.trim_thread_caches();
-  system_.sleep(ticket.signals_, signals, is_final ? std::clamp(ticket.deadline - now, Seconds(0), interval) : interval);
+  system_.sleep(ticket.signals_, signals,
+                is_final ? std::clamp(ticket.deadline - now, Seconds(0), interval) : interval);
   lock.lock();
   return !ticket.is_pending();
 }
@@ -181,10 +183,13 @@ void Gate::leave(Ticket& ticket) noexcept {
   const Seconds now = system_.now();
   Lock lock(mutex_);
   supply_.now = now;
-  const bool others_lack_memory = poller_ != 0;
+  // A thread's buffers can only be freed by itself, and it may not be back for long.
+  const bool trims = limits_.empty()
+                         ? queue_.waiting().size() > queue_.running().size()
+                         : supply_.best_room - supply_.room > supply_.best_room / caches_share;
   queue_.remove(ticket);
   decide(lock, nullptr, false);
-  if (others_lack_memory) system_.trim_thread_caches();
+  if (trims) system_.trim_thread_caches();
 }
 
 void Gate::count_unpooled(std::int64_t change) {

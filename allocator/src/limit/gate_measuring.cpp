@@ -57,7 +57,8 @@ void Gate::measure(bool is_exact) {
 
 Seconds Gate::watch() {
   if (!has_limit()) return Seconds::max();
-  const Seconds left = measured_exactly_at_.load(std::memory_order_relaxed) + watch_interval - system_.now();
+  const Seconds left =
+      measured_exactly_at_.load(std::memory_order_relaxed) + watch_interval - system_.now();
   if (left > Seconds(0)) return left;
   measure(true);
   return watch_interval;
@@ -81,10 +82,12 @@ void Gate::make_room_for(const Demand& demand) {
   measure_for(0);
   const Seconds now = system_.now();
   Lock lock(mutex_);
-  const bool lacks_memory = poller_ != 0 || demand.least_bytes + Queue::run_margin > supply_.best_room;
-  const bool is_worth_it = queue_.is_stuck() ? now >= trimmed_at_ + trim_interval_when_stuck
-                                             : now >= trimmed_at_ + trim_interval &&
-                                                   outside_.bytes() > outside_at_trim_ + growth_worth_a_trim;
+  const bool lacks_memory =
+      poller_ != 0 || demand.least_bytes + Queue::run_margin > supply_.best_room;
+  const bool is_worth_it = queue_.is_stuck()
+                               ? now >= trimmed_at_ + trim_interval_when_stuck
+                               : now >= trimmed_at_ + trim_interval &&
+                                     outside_.bytes() > outside_at_trim_ + growth_worth_a_trim;
   if (is_trimming_ || !lacks_memory || !is_worth_it) return;
   is_trimming_ = true;
   lock.unlock();

@@ -174,7 +174,8 @@ bool Queue::serve_urgent(const Supply& supply) {
     has_granted = true;
   });
   if (has_granted) return true;
-  if (idle ? *idle < long_stall || !supply.is_final : !has_stayed_stuck(*last, supply)) return false;
+  if (idle ? *idle < long_stall || !supply.is_final : !has_stayed_stuck(*last, supply))
+    return false;
   refuse(*last, idle ? Refusal::stalled : Refusal::no_room);
   return true;
 }
@@ -217,7 +218,8 @@ bool Queue::admit(const Supply& supply) {
   }
   if (head == nullptr || is_behind_urgent) return false;
   short_of_memory_ = head;
-  if (running_.empty() ? !has_stayed_stuck(*head, supply) : !supply.is_final || !(idle >= long_stall))
+  if (running_.empty() ? !has_stayed_stuck(*head, supply)
+                       : !supply.is_final || !(idle >= long_stall))
     return false;
   refuse(*head, running_.empty() ? Refusal::no_room : Refusal::stalled);
   return true;

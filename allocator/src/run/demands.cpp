@@ -31,7 +31,8 @@ Demand Demands::of_predicted(std::uint64_t bytes, const Schedule* schedule, Scal
 
 Demand Demands::of_unpredicted(const Request& request) const {
   if (runs_.load(std::memory_order_relaxed) < unpredicted_runs_alone) return {.is_known = false};
-  for (std::size_t bits = std::bit_width(request.digest.elements); bits < most_bytes_.size(); ++bits) {
+  for (std::size_t bits = std::bit_width(request.digest.elements); bits < most_bytes_.size();
+       ++bits) {
     const auto most = static_cast<double>(most_bytes_[bits].load(std::memory_order_relaxed));
     if (most > 0) return {static_cast<std::uint64_t>(most * inexact_margin), 0};
   }
@@ -39,7 +40,8 @@ Demand Demands::of_unpredicted(const Request& request) const {
 }
 
 void Demands::note_unpredicted(const Request& request, const RunReport& run) {
-  raise_to(most_bytes_[std::bit_width(request.digest.elements)], std::max<std::uint64_t>(run.tally.peak_bytes, 1));
+  raise_to(most_bytes_[std::bit_width(request.digest.elements)],
+           std::max<std::uint64_t>(run.tally.peak_bytes, 1));
   runs_.fetch_add(1, std::memory_order_relaxed);
 }
 

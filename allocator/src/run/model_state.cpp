@@ -71,7 +71,8 @@ RunSetup ModelState::prepare(const Request& request) {
   }
   // A plan that is only a guess could take room that the request then lacks.
   const bool is_too_loose = predicted && setup.schedule && (!own || own->may_borrow) &&
-                            setup.stretch.scale(setup.schedule->arena_bytes) > *predicted + *predicted / tolerated_arena_excess;
+                            setup.stretch.scale(setup.schedule->arena_bytes) >
+                                *predicted + *predicted / tolerated_arena_excess;
   if (is_unpredicted || is_too_loose) setup.schedule.reset();
   if (traces) {
     setup.max_trace_events = options_.max_trace_events;

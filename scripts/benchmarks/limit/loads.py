@@ -42,9 +42,9 @@ ATTENTION = Source("attention.pt", 140, 1280)
 AUDIO = Source("audio.pt", 40_000, 640_000)
 LOADS = {  # With the number of requests to each model.
     "vision": ((VISION,), 400),
-    "attention": ((ATTENTION,), 300),
+    "attention": ((ATTENTION,), 600),
     "audio": ((AUDIO,), 150),
-    "vision+attention": ((VISION, ATTENTION), 160),
+    "vision+attention": ((VISION, ATTENTION), 250),
 }
 
 
