@@ -197,7 +197,8 @@ def plain_digest(sample: Sample, seed: int) -> bytes | str:
 
 def replay(sample: Sample, seed: int, expected: bytes, results: Results) -> None:
     results.checked += 1
-    memory = memplan.ModelMemory(fill_freed=True)
+    options: dict[str, Any] = {"fill_freed": True}
+    memory = memplan.ModelMemory(**options)
     before, replays = memory.stats(), 0
     for run in range(1, MAX_RUNS + 1):
         try:

@@ -29,15 +29,15 @@ class Bench:
 
     def python(self, module: str, *arguments: object, **variables: str) -> bytes:
         """What a module prints, in a fresh process with one intra-op thread."""
-        environment = os.environ | {
+        environment: dict[str, str] = {
+            **os.environ,
             "OMP_NUM_THREADS": "1",
             "PYTHONHASHSEED": "0",
             "PYTHONPATH": os.pathsep.join([str(self.python_path), *sys.path]),
+            **variables,
         }
         command = [sys.executable, "-m", module, *map(str, arguments)]
-        return subprocess.check_output(
-            command, env=environment | variables, timeout=TIMEOUT_SECONDS
-        )
+        return subprocess.check_output(command, env=environment, timeout=TIMEOUT_SECONDS)
 
     def memplan(self, *arguments: object) -> None:
         words = [str(word) for word in (self.programs / "memplan", *arguments)]

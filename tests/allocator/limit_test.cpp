@@ -189,6 +189,7 @@ TEST_F(Limit, OfTwoRunsThatWaitForEachOthersMemoryOneIsRefused) {
   std::optional<OpenRequest> first(std::in_place, *model, 50);
   auto second = start_waiting(*model, 50);
   first.reset();
+  second.get();
 }
 
 TEST_F(Limit, HeldOutputsGiveARefusalAndNoDeadlock) {

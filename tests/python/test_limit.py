@@ -50,7 +50,7 @@ def program(text, **variables):
 def test_a_crowd_stays_under_the_kernels_high_water_mark():
     program("""
         model = memplan.wrap(Outer(), memory_limit=limit)
-        requests = [torch.ones(3900 - index if index % 3 == 0 else 99 + index) for index in range(60)]
+        requests = [torch.ones(3900 - n if n % 3 == 0 else 99 + n) for n in range(60)]
         with ThreadPoolExecutor(8) as clients:
             sums = list(clients.map(model, requests))
         assert status("VmHWM") - status("RssFile") <= limit

@@ -25,8 +25,9 @@ struct Host {
   static Data own(void* pointer) { return {pointer}; }
   static Data allocate_ordinary(std::size_t size) {
     ++ordinary_calls;
-    if (failures_to_come > 0 && failures_to_come-- > 0) throw std::bad_alloc();
-    return {std::malloc(size)};
+    if (failures_to_come == 0) return {std::malloc(size)};
+    --failures_to_come;
+    throw std::bad_alloc();
   }
   static void* disown(Data& data) { return data.pointer; }
   static void free_ordinary(void* pointer) { std::free(pointer); }

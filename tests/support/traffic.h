@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <mutex>
 
 #include "support/programs.h"
@@ -59,7 +60,7 @@ class Traffic {
     return program;
   }
 
-  static auto frees(int id) {
+  static std::function<bool(Action)> frees(int id) {
     return [id](Action action) { return action.kind == Action::free && action.id == id; };
   }
 

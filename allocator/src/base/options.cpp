@@ -117,7 +117,7 @@ void set_option(Options& options, const std::string& name, const OptionValue& va
       if (given < 0) throw Error(name + " is negative");
       options.*field = given;
     } else if constexpr (std::is_same_v<Field, Setting> && std::is_same_v<Given, std::int64_t>) {
-      options.*field = given;
+      options.*field = Setting(given);
     } else if constexpr (std::is_same_v<Field, Setting> && std::is_same_v<Given, double>) {
       // As 1.5 * 2**30 is in Python. A small one is more likely a share that lacks its "%".
       if (!(given >= 1 && given < 0x1p63))

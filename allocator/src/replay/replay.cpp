@@ -85,7 +85,7 @@ std::uint64_t Replay::allocate(std::uint64_t size) {
     count(slot > expected ? Deviation::missing_allocation : Deviation::extra_allocation, expected);
   }
   const Range range = range_of(slot);
-  if (range.size() == 0) return placed_apart;
+  if (range.empty()) return placed_apart;
   if (can_hold(slot, size)) return occupy(range.begin, size, slot);
   count(size > range.size() ? Deviation::oversized : Deviation::late_free, slot);
   return borrow(size, slot);
@@ -132,7 +132,7 @@ void Replay::seek(std::uint32_t node) {
   const auto is_free = [&](Schedule::Visit visit) {
     for (std::uint32_t slot = visit.first_slot; slot < visit.end_slot; ++slot) {
       const Range range = range_of(slot);
-      if (range.size() > 0 && !live_.is_free(range)) return false;
+      if (!range.empty() && !live_.is_free(range)) return false;
     }
     return visit.first_slot < visit.end_slot;
   };
@@ -159,7 +159,7 @@ LiveSlices& Replay::finish() {
 bool Replay::check_invariants() const {
   std::uint64_t end = 0;
   for (const Slice& slice : live_) {
-    if (slice.range.begin < end || slice.range.size() == 0) return false;
+    if (slice.range.begin < end || slice.range.empty()) return false;
     end = slice.range.end;
   }
   return end <= top_ && (!in_step() || end == 0);

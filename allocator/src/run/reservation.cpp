@@ -36,7 +36,7 @@ std::string cause_of(const Gate::Verdict& verdict, Seconds max_wait) {
   if (verdict.outside_bytes >= verdict.limit_bytes) {
     return limit + ", which is below the " + held + " that the process already holds";
   }
-  const std::string account = limit + ", of which the process holds " + held + " outside runs";
+  std::string account = limit + ", of which the process holds " + held + " outside runs";
   if (verdict.refusal == Refusal::too_large) return account;
   return account + ", and tensors hold " + in_megabytes(verdict.used_bytes) +
          (verdict.refusal == Refusal::stalled

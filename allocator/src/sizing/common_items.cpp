@@ -67,6 +67,7 @@ class Difference {
 
 std::vector<std::pair<std::uint32_t, std::uint32_t>> common_items(Items one, Items other) {
   std::vector<std::pair<std::uint32_t, std::uint32_t>> places;
+  places.reserve(std::min(one.size(), other.size()));
   const std::size_t start = std::ranges::mismatch(one, other).in1 - one.begin();
   for (std::size_t place = 0; place < start; ++place) places.emplace_back(place, place);
   while (std::min(one.size(), other.size()) > start && one.back() == other.back()) {

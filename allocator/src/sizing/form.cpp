@@ -28,10 +28,11 @@ constexpr double cost_of_offset_stride = 0.25;
 
 double cost_of(const Factor& factor) {
   const auto stride = static_cast<std::uint64_t>(factor.stride);
+  const std::int64_t whole_strides = std::abs(factor.offset) / factor.stride;
   return cost_of_factor + cost_of_power * (factor.power - 1) +
          (stride > 1 || factor.offset != 0 ? cost_of_rounding : 0) +
          (std::has_single_bit(stride) ? 0 : cost_of_odd_stride) +
-         cost_of_offset_stride * static_cast<double>(std::abs(factor.offset) / factor.stride);
+         cost_of_offset_stride * static_cast<double>(whole_strides);
 }
 
 // Products of small primes, as the strides of several layers are.

@@ -62,9 +62,8 @@ def serve(zoo: Path, load: str, seed: int, clients: int, turns: int, room: int) 
         import memplan  # The peers never load it.
 
         limit = status_bytes("RssAnon") + room
-        models = [
-            memplan.wrap(model, memory_limit=limit, max_concurrent_runs="auto") for model in models
-        ]
+        options: dict[str, Any] = {"memory_limit": limit, "max_concurrent_runs": "auto"}
+        models = [memplan.wrap(model, **options) for model in models]
     semaphore = Turns(turns or clients)
 
     def request(task: tuple[int, torch.Tensor]) -> tuple[float, int]:

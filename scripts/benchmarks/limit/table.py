@@ -1,4 +1,4 @@
-"""Takes turns between the arms, each in a fresh process, and prints memplan's figures over theirs."""
+"""Runs the arms in turn, each in a fresh process, and prints memplan's figures over theirs."""
 
 import json
 import os
@@ -41,8 +41,8 @@ def limit(bench: Bench) -> None:
     export(bench.zoo)
     header(
         "load", "clients", "room, MB", "least headroom", "growth: memplan", "tcmalloc", "jemalloc",
-        "cores", "worst case", "growth / tcmalloc", "throughput / tcmalloc", "/ jemalloc", "/ cores",
-        "/ worst case", "p99 / tcmalloc", "outputs",
+        "cores", "worst case", "growth / tcmalloc", "throughput / tcmalloc", "/ jemalloc",
+        "/ cores", "/ worst case", "p99 / tcmalloc", "outputs",
     )  # fmt: skip
     for load in bench.chosen(LOADS):
         task = ("benchmarks.limit", bench.zoo, load, 0, 0, 0, 0)

@@ -55,7 +55,7 @@ def serve(work: Workload, memory: Any, point: Point) -> dict[str, float]:
 
 def estimate_over_truth(work: Workload, memory: Any, point: Point) -> float | None:
     with torch.device("meta"):
-        estimate = memory.predict(*work.inputs(*point))
+        estimate: int | None = memory.predict(*work.inputs(*point))
     return estimate and estimate / truth.measure(work.model, work.inputs(*point)).peak
 
 

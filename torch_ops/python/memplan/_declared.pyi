@@ -1,8 +1,10 @@
 # The build writes the module itself, with a field for each option and statistic.
+from dataclasses import dataclass
 from typing import Any, TypedDict
 
 class Options(TypedDict, total=False): ...
 
+@dataclass(init=False)
 class Stats:
     def __init__(self, **fields: Any) -> None: ...
     def __getattr__(self, name: str) -> Any: ...
