@@ -23,8 +23,9 @@ Program early_peak(std::int64_t megabytes) {
 class OpenRequest {
  public:
   OpenRequest(detail::ModelState& model, std::int64_t megabytes)
-      : program_(early_peak(megabytes)),
-        run_(model.open(detail::Request(tensor_of({megabytes}), 1))) {
+      : shape_(tensor_of({megabytes})),
+        program_(early_peak(megabytes)),
+        run_(model.open(detail::Request(shape_, 1))) {
     if (!run_->refusal()) return;
     detail::close_run(*run_, false);
     std::rethrow_exception(run_->refusal());
@@ -49,6 +50,7 @@ class OpenRequest {
     }
   }
 
+  const InputShape shape_;
   const Program program_;
   const std::shared_ptr<detail::RunState> run_;
   std::map<int, Block> live_;

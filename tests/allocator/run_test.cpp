@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include "pool/scrub.h"
 #include "support/programs.h"
 
 namespace memplan::test {
@@ -96,6 +97,7 @@ TEST_F(Runs, WarmUpLeavesLittleInTheHeap) {
 }
 
 TEST_F(Runs, FreesLeaveTheHitPathOnlyInARunThatIsProfiled) {
+  if (detail::scrubbing()) GTEST_SKIP() << "no free is a hit while freed slices are scrubbed";
   warm_up(*model, chain(8, 64));
   for (const bool profiling : {true, false}) {
     Host::profiling = profiling;

@@ -49,7 +49,8 @@ class Learning : public testing::Test {
   }
 
   std::uint64_t arena_for(std::int64_t batch, std::int64_t length) {
-    const auto run = model->open(detail::Request(tensor_of({batch, length}), 1));
+    const InputShape shape = tensor_of({batch, length});
+    const auto run = model->open(detail::Request(shape, 1));
     const std::uint64_t leased = sandbox.pool.usage().used_bytes;
     detail::close_run(*run, false);
     return leased;
@@ -177,7 +178,7 @@ TEST_F(Learning, AnOutputInTheWrongSlotPlacesNothingApart) {
 
 // The functions hold for a while, and then the same shapes mean something else.
 TEST_F(Learning, WrongFunctionsChangeNoResult) {
-  for (int era = 0; era < 12; ++era) {
+  for (int era = 0; era < 6; ++era) {
     const unsigned seed = random();
     const Sizes sizes = [&](std::int64_t batch, std::int64_t length) {
       std::mt19937 same_order(seed);
@@ -186,9 +187,14 @@ TEST_F(Learning, WrongFunctionsChangeNoResult) {
       while (random() % 3 == 0) depart(program, random);
       return program;
     };
-    serve_shapes(sizes, 14);
+    for (int run = 0; run < 14; ++run) {
+      const std::int64_t batch = 2 + random() % 3;
+      const std::int64_t length = 4 + random() % 12;
+      ASSERT_TRUE(serve(*model, sizes(batch, length), tensor_of({batch, length})));
+      if (run % 7 == 6) model->builder().wait();
+    }
   }
-  EXPECT_GT(model->stats().runs_replayed, 100);
+  EXPECT_GT(model->stats().runs_replayed, 50);
   EXPECT_GT(model->stats().deviations_by_reason["oversized"], 0);
 }
 

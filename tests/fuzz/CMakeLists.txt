@@ -18,6 +18,8 @@ foreach(library memplan_json memplan_buffer_set memplan_planner memplan_layer_ba
     memplan_layer_plans memplan_layer_run)
   target_compile_options(${library} PRIVATE -fsanitize=fuzzer-no-link)
 endforeach()
+# Unoptimised, its search for a size's form would take all of the fuzzer's time.
+target_compile_options(memplan_layer_sizing PRIVATE -O2)
 
 memplan_add_fuzzer(csv_fuzzer SOURCES csv_fuzzer.cpp LIBRARIES memplan_buffer_set)
 memplan_add_fuzzer(json_fuzzer SOURCES json_fuzzer.cpp LIBRARIES memplan_buffer_set)

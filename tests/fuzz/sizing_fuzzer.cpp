@@ -13,7 +13,8 @@ namespace {
 using namespace memplan;
 using namespace memplan::test;
 
-constexpr int max_steps = 24;
+// Each may learn the whole family again. This many reach every way to fit a size.
+constexpr int max_steps = 8;
 
 InputShape draw_shape(FuzzedDataProvider& data) {
   const auto dim = [&]() -> std::int64_t {

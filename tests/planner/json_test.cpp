@@ -73,6 +73,9 @@ TEST(JsonFiles, RoundTrip) {
 }
 
 TEST(JsonFiles, HoldMoreEventsThanOneTraceMay) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "takes over a minute under AddressSanitizer";
+#endif
   Plan plan{{.origins = {{}}}};
   for (std::uint32_t id = 0; id < 100'000; ++id) {
     plan.trace.events.insert(plan.trace.events.end(), {{allocate, id}, {free, id}});
