@@ -94,10 +94,11 @@ std::optional<Seconds> Queue::least_idle_time(auto counts) const {
 }
 
 // Runs that started beside it come and go, and would hide that the earlier ones have stopped.
-std::optional<Seconds> Queue::idle_time_before(const Claim& head, bool counts_all) const {
+Seconds Queue::idle_time_before(const Claim& head, bool counts_all) const {
   const auto is_earlier = [&](const Claim& other) { return other.passed != head.number; };
   counts_all |= std::ranges::none_of(running_, is_earlier);
-  return least_idle_time([&](const Claim& other) { return counts_all || is_earlier(other); });
+  return least_idle_time([&](const Claim& other) { return counts_all || is_earlier(other); })
+      .value_or(Seconds(0));
 }
 
 std::uint64_t Queue::margins_with(const Claim& claim) const {
@@ -197,7 +198,7 @@ bool Queue::try_to_start(Claim& claim, Claim* head, bool is_stalled, const Suppl
 bool Queue::admit(const Supply& supply) {
   const bool is_behind_urgent = short_of_memory_ != nullptr;
   Claim* head = nullptr;  // The first that waits for memory.
-  std::optional<Seconds> idle;
+  Seconds idle{0};
   for (auto next = waiting_.begin(); next != waiting_.end();) {
     Claim& claim = *next++;
     if (claim.is_nested) continue;
@@ -211,7 +212,7 @@ bool Queue::admit(const Supply& supply) {
     if (idle >= long_stall && (head != nullptr || is_behind_urgent)) break;
     const bool is_stalled = idle >= short_stall;
     if ((!is_behind_urgent || is_stalled) && try_to_start(claim, head, is_stalled, supply)) {
-      idle.reset();
+      idle = Seconds(0);
     } else if (head == nullptr) {
       head = &claim;
     }
@@ -219,7 +220,7 @@ bool Queue::admit(const Supply& supply) {
   if (head == nullptr || is_behind_urgent) return false;
   short_of_memory_ = head;
   if (running_.empty() ? !has_stayed_stuck(*head, supply)
-                       : !supply.is_final || !(idle >= long_stall))
+                       : !supply.is_final || idle < long_stall)
     return false;
   refuse(*head, running_.empty() ? Refusal::no_room : Refusal::stalled);
   return true;

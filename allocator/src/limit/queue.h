@@ -47,7 +47,7 @@ class Queue {
  private:
   bool is_held_up(const Claim& claim) const;
   std::optional<Seconds> least_idle_time(auto counts) const;
-  std::optional<Seconds> idle_time_before(const Claim& head, bool counts_all) const;
+  Seconds idle_time_before(const Claim& head, bool counts_all) const;
   std::uint64_t margins_with(const Claim& claim) const;
   bool fits(const Claim& claim, std::uint64_t bytes, const Supply& supply) const;
   bool has_slot(const Claim& claim) const;
