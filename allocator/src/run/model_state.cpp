@@ -49,41 +49,51 @@ std::shared_ptr<RunState> ModelState::open(Request request) noexcept {
   return open_run(shared_from_this(), std::move(request), Nesting::waits);
 }
 
-// A request gets its own class's plan, or else one from its family's functions, or else another's.
 RunSetup ModelState::prepare(const Request& request) {
-  const bool has_limit = runtime().gate.has_limit();
-  const std::optional<std::uint64_t> predicted = has_limit ? predict(request) : std::nullopt;
-  const bool is_unpredicted = has_limit && !predicted;
+  RunSetup setup;
+  if (!runtime().gate.has_limit()) {
+    choose_plan(request, setup);
+  } else if (const std::optional<std::uint64_t> predicted = predict(request)) {
+    const bool is_a_guess = choose_plan(request, setup);
+    // A plan that is only a guess could take room that the request then lacks.
+    if (is_a_guess && setup.stretch.scale(setup.schedule->arena_bytes) >
+                          *predicted + *predicted / tolerated_arena_excess) {
+      setup.schedule.reset();
+    }
+    setup.demand = Demands::of_predicted(*predicted, setup.schedule.get(), setup.stretch.scale);
+  } else {
+    setup.is_unpredicted = true;
+    choose_plan(request, setup);
+    setup.schedule.reset();
+    setup.demand = demands_.of_unpredicted(request);
+  }
+  if (member_.is_limited()) setup.member = &member_;
+  return setup;
+}
+
+// A request gets its own class's plan, or else one from its family's functions, or else another's.
+bool ModelState::choose_plan(const Request& request, RunSetup& setup) {
   std::optional<PlanTable::Choice> own = table_->choose(request);
-  RunSetup setup{.schedule = own ? std::move(own->schedule) : nullptr};
+  const bool must_borrow = !own || own->may_borrow;
   bool traces = own && own->traces;
-  if (!own || own->may_borrow) {
+  if (own) setup.schedule = std::move(own->schedule);
+  if (must_borrow) {
     Sizing::Offer offer = sizing_->offer(request);
     if (offer.loose) {
       builder_->tighten_in_background(request, *std::move(offer.loose),
                                       offer.schedule->arena_bytes);
     }
     setup.schedule = offer.schedule ? std::move(offer.schedule) : table_->stand_in_for(request);
-    if (!own) traces = (offer.wants_trace || is_unpredicted) && table_->admits_trace();
+    if (!own) traces = (offer.wants_trace || setup.is_unpredicted) && table_->admits_trace();
   }
   if (setup.schedule && !setup.schedule->is_derived) {
     setup.stretch = stretch_for(request.digest, setup.schedule->plan.trace.shape);
   }
-  // A plan that is only a guess could take room that the request then lacks.
-  const bool is_too_loose = predicted && setup.schedule && (!own || own->may_borrow) &&
-                            setup.stretch.scale(setup.schedule->arena_bytes) >
-                                *predicted + *predicted / tolerated_arena_excess;
-  if (is_unpredicted || is_too_loose) setup.schedule.reset();
   if (traces) {
     setup.max_trace_events = options_.max_trace_events;
     if (make_origin_source_ != nullptr) setup.origins = make_origin_source_();
   }
-  if (member_.is_limited()) setup.member = &member_;
-  if (predicted)
-    setup.demand = Demands::of_predicted(*predicted, setup.schedule.get(), setup.stretch.scale);
-  if (is_unpredicted) setup.demand = demands_.of_unpredicted(request);
-  setup.is_unpredicted = is_unpredicted;
-  return setup;
+  return must_borrow && setup.schedule;
 }
 
 void ModelState::finish(const Request& request, RunReport& run) {

@@ -42,6 +42,8 @@ class ModelState final : public RunOwner, public std::enable_shared_from_this<Mo
 
  private:
   void warn_if_limit_is_passed() const;
+  /// Sets the plan and the tracing of `setup`. True if that plan was not made for this class.
+  bool choose_plan(const Request& request, RunSetup& setup);
 
   const Options options_;
   const std::string libtorch_;
