@@ -25,6 +25,8 @@ dependencies:
   - rapidcheck=2023.4.13
   - benchmark=1.9
   - pytest=9.1
+  - prometheus_client=0.26
+  - selenium=4
   - jemalloc=5.3
   - gperftools=2.18
   # Linters and fuzzing

@@ -18,7 +18,8 @@ endfunction()
 memplan_add_layer(base memplan::planner
   background_thread.cpp container.cpp fork_safe_mutex.cpp linux_system.cpp log.cpp options.cpp)
 memplan_add_layer(pool memplan_layer_base
-  block_map.cpp huge_pages.cpp pages.cpp pool.cpp pool_returns.cpp sparse_use.cpp upkeep.cpp)
+  block_map.cpp huge_pages.cpp page_moves.cpp pages.cpp pool.cpp pool_returns.cpp sparse_use.cpp
+  upkeep.cpp)
 memplan_add_layer(limit memplan_layer_pool
   gate.cpp gate_measuring.cpp kernel_cache.cpp limits.cpp python_pause.cpp queue.cpp)
 memplan_add_layer(replay memplan_layer_limit

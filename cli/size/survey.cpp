@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cmath>
 
+#include "base/range.h"
 #include "memplan/error.h"
 #include "units.h"
 
@@ -73,7 +74,7 @@ double step_from(const std::vector<InputSpec>& specs, double share) {
 }
 
 std::uint64_t growth(std::uint64_t before, std::uint64_t after) {
-  return after - std::min(before, after);
+  return detail::less(after, before);
 }
 
 }  // namespace

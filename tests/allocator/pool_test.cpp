@@ -53,6 +53,28 @@ TEST_F(Pool, AHugePageThatIsPartlyGivenBackBecomesSmall) {
   pool.free(kept);
 }
 
+TEST_F(Pool, WrittenPagesMoveToABlockThatNoHoleFits) {
+  for (const bool can_move : {true, false}) {
+    system.fail(FakeSystem::threads | (can_move ? 0U : FakeSystem::moves));
+    char* const first = allocate(24 * mebibyte);
+    char* const held = allocate(64);
+    std::memset(first, 1, 24 * mebibyte);
+    idle(1);
+    pool.free(first);
+    char* const second = allocate(25 * mebibyte);
+    EXPECT_EQ(system.unwritten_bytes(reinterpret_cast<std::byte*>(first) + 26 * mebibyte,
+                                     20 * mebibyte) == 0,
+              can_move);
+    EXPECT_FALSE(system.is_mapped(first + 12 * mebibyte));
+    EXPECT_EQ(pool.usage().mapped_bytes, system.mapped_bytes());
+    EXPECT_TRUE(pool.check_invariants());
+    std::memset(second, 1, 25 * mebibyte);
+    pool.free(second);
+    pool.free(held);
+    pool.trim();
+  }
+}
+
 TEST_F(Pool, ALargeBlockThatIsMostlyUnwrittenGoesBackWhenFreed) {
   for (const bool is_written : {true, false}) {
     pool.trim();

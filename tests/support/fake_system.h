@@ -4,11 +4,13 @@
 
 #include <atomic>
 #include <cstdlib>
+#include <cstring>
 #include <vector>
 
 #include "base/hash.h"
 #include "base/range.h"
 #include "base/system.h"
+#include "pool/scrub.h"
 
 namespace memplan::test {
 
@@ -17,7 +19,7 @@ namespace memplan::test {
 /// so that it hides no race from ThreadSanitizer.
 class FakeSystem final : public detail::System {
  public:
-  enum Call : unsigned { maps = 1, unmaps = 2, discards = 4, fences = 8, threads = 16, all = 31 };
+  enum Call : unsigned { maps = 1, unmaps = 2, discards = 4, fences = 8, threads = 16, moves = 32, all = 63 };
   static constexpr std::uint64_t room = std::uint64_t{4} << 30;
 
   FakeSystem()
@@ -80,6 +82,17 @@ class FakeSystem final : public detail::System {
     if (fails(discards)) return false;
     change(at, size, true, small);
     return real_.discard(at, size);
+  }
+  bool move(std::byte* from, std::byte* to, std::uint64_t size) override {
+    const bool moves_it = !fails(moves);
+    change(to, size, true, moves_it ? state_of(from).load(relaxed) : unmapped);
+    change(from, size, true, unmapped);
+    mapped_bytes_.fetch_sub(moves_it ? size : 2 * size, relaxed);
+    // Written, as the pages that came would be.
+    detail::mark_live(to, size);
+    moves_it ? std::memset(to, 0xee, size) : reserve(to, size, MAP_FIXED);
+    reserve(from, size, MAP_FIXED);
+    return moves_it;
   }
   bool has_room_for(std::uint64_t size) override { return !fails(maps) && size < room; }
   void trim_heap() override {

@@ -121,6 +121,14 @@ class LinuxSystem final : public System {
     return madvise(at, size, MADV_DONTNEED) == 0;
   }
 
+  // A call that fails may or may not have unmapped `to`.
+  bool move(std::byte* from, std::byte* to, std::uint64_t size) override {
+    if (mremap(from, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, to) == to) return true;
+    munmap(to, size);
+    munmap(from, size);
+    return false;
+  }
+
   bool has_room_for(std::uint64_t size) override {
     void* const probe = map_anonymous(nullptr, size, 0);
     return probe != MAP_FAILED && munmap(probe, size) == 0;

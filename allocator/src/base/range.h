@@ -13,6 +13,11 @@ struct Range {
   bool empty() const { return begin >= end; }
 };
 
+/// The difference, or zero if that would be negative.
+constexpr std::uint64_t less(std::uint64_t value, std::uint64_t taken) {
+  return value > taken ? value - taken : 0;
+}
+
 constexpr std::uint64_t round_down(std::uint64_t value, std::uint64_t multiple) {
   return value / multiple * multiple;
 }

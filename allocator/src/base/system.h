@@ -46,6 +46,9 @@ class System {
   [[nodiscard]] virtual bool unmap(std::byte* at, std::uint64_t size) = 0;
   /// Frees the memory behind pages, which stay mapped.
   [[nodiscard]] virtual bool discard(std::byte* at, std::uint64_t size) = 0;
+  /// Moves pages onto others that are mapped, without copying. `from` ends up unmapped, and after a
+  /// failure `to` does too.
+  [[nodiscard]] virtual bool move(std::byte* from, std::byte* to, std::uint64_t size) = 0;
   /// Whether this much could be mapped now, anywhere.
   virtual bool has_room_for(std::uint64_t size) = 0;
   /// Asks malloc to give its free pages back. It may hold malloc's locks for milliseconds.

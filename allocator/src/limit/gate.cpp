@@ -22,10 +22,6 @@ constexpr std::uint64_t boundless_room = UINT64_MAX / 2;
 // As the gate last knew it. A child of fork() needs it to tell which claims are its own.
 constinit thread_local System::ThreadId this_thread = 0;
 
-std::uint64_t less(std::uint64_t bytes, std::uint64_t taken) {
-  return bytes - std::min(bytes, taken);
-}
-
 }  // namespace
 
 Gate::Member::Member(Gate& gate, const Limits& its_limits) : limits(its_limits), gate_(gate) {

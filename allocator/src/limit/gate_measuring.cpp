@@ -34,13 +34,13 @@ std::optional<std::uint64_t> Gate::sample_outside(bool is_exact) {
   const auto in_runs = [&] {
     const std::uint64_t unwritten = is_exact ? pool_.unwritten_bytes() : 0;
     const Pool::Usage usage = pool_.usage();
-    return usage.resident_bytes - std::min(usage.resident_bytes, unwritten) + usage.leaving_bytes +
+    return less(usage.resident_bytes, unwritten) + usage.leaving_bytes +
            unpooled_.load(std::memory_order_relaxed);
   };
   const std::uint64_t before = in_runs();
   const std::uint64_t all = system_.anonymous_bytes();
   if (all == 0) return {};
-  return all - std::min(all, std::max(before, in_runs()));
+  return less(all, std::max(before, in_runs()));
 }
 
 void Gate::measure(bool is_exact) {

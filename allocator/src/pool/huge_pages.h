@@ -32,6 +32,10 @@ class HugePages {
   /// must go back to small pages: the kernel would fill each again around what stays.
   Range dissolve(Range pages);
 
+  /// Notes that a dense chunk's memory is about to leave it, or has come to it.
+  void note_departure(std::uint64_t chunk) { dense_.erase({chunk, chunk + 1}); }
+  void note_arrival(std::uint64_t chunk) { dense_.insert({chunk, chunk + 1}); }
+
   /// The part of newly mapped pages that can be huge from the start, in place of dense chunks that
   /// left. Memory that only moves about the pool is then not faulted in page by page.
   Range spend_credit(Range pages);

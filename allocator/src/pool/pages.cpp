@@ -10,11 +10,6 @@
 namespace memplan::detail {
 namespace {
 
-// Each hole costs the process one of its mappings, of which Linux allows 65,530. Beyond these
-// limits, a hole's memory goes back and its addresses stay.
-constexpr std::uint64_t min_hole_bytes = 64 << 10;
-constexpr std::int64_t max_islands = 4096;
-
 // Held tensors can leave thousands of smaller runs, which are taken to be written.
 constexpr std::uint64_t min_bytes_asked_about = 256 << 10;
 

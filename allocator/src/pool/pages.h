@@ -1,7 +1,9 @@
 #pragma once
 
 #include <array>
+#include <boost/container/static_vector.hpp>
 #include <cstdint>
+#include <optional>
 
 #include "base/fork_safe_mutex.h"
 #include "pool/address_space.h"
@@ -82,9 +84,23 @@ class Pages {
   /// False if the system took none of them.
   bool hand_back(Lock& lock, Returns& returns) noexcept;
 
+  // page_moves.cpp has these three.
+  using Chunks = boost::container::static_vector<std::uint32_t, 256>;
+  /// The first chunks inside a new block that have no memory behind them. Call it before claim().
+  Chunks vacant_chunks_in(Range block) const;
+  /// A written chunk that lies wholly in a free range.
+  std::optional<std::uint64_t> spare_chunk_in(Range free) const;
+  /// Puts the memory of a spare chunk behind a vacant one, once that is mapped.
+  System::Mapping move(Lock& lock, std::uint64_t spare, std::uint64_t vacant) noexcept;
+
   bool covers(Range block) const { return states_.mapped.contains_all(pages_needed_by(block)); }
 
  private:
+  // Each hole costs the process one of its mappings, of which Linux allows 65,530. Beyond these
+  // limits, a hole's memory goes back and its addresses stay.
+  static constexpr std::uint64_t min_hole_bytes = 64 << 10;
+  static constexpr std::int64_t max_islands = 4096;
+
   Range pages_needed_by(Range block) const {
     return space_.pages_around({block.begin - guard_bytes, block.end + guard_bytes});
   }

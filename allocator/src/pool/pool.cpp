@@ -53,17 +53,20 @@ Pool::Result Pool::take(Lock& lock, std::uint64_t size, std::uint64_t budget, Bl
   return Result::refused;
 }
 
-// Free pages go before new ones come, so the process never holds both.
+// Free pages move or go before new ones are written, so the process never holds both.
 System::Mapping Pool::provide_pages(Lock& lock, Block& block, std::uint64_t budget) {
   const std::uint64_t resident_before = pages_.resident_bytes();
+  // A sparse block would only hold written pages that it has no use for.
+  const Pages::Chunks vacant =
+      sparse_use_.is_seen() ? Pages::Chunks() : pages_.vacant_chunks_in(block.range);
   const Range claim = pages_.claim(block.range);
   const bool grows = pages_.resident_bytes() > resident_before || !claim.empty();
   std::uint64_t peak_used = std::max(recent_peak_used_, blocks_.used_bytes());
   if (grows || pages_.resident_bytes() > budget) {
     const ForkSafeMutex::Errand errand(mutex_);
     block.is_pending = true;
-    give_back_for_growth(lock, allowance_for(peak_used, budget));
-    if (pages_.resident_bytes() > budget) give_back(lock, {budget, UINT64_MAX});
+    const Pages::Allowance allowance = allowance_for(peak_used, budget);
+    if (pages_.mapped_bytes() > allowance.mapped_bytes) give_back(lock, allowance);
     peak_used = std::max({peak_used, recent_peak_used_, blocks_.used_bytes()});  // Others came by.
     auto mapping = System::Mapping::done;
     if (!claim.empty() && pages_.mapped_bytes() > address_limit(peak_used)) {
@@ -72,12 +75,32 @@ System::Mapping Pool::provide_pages(Lock& lock, Block& block, std::uint64_t budg
     } else if (!claim.empty()) {
       mapping = pages_.map(lock, claim, block.range);
     }
+    if (mapping == System::Mapping::done) mapping = move_spare_chunks(lock, vacant, allowance);
+    // A request is waiting, and held tensors can leave thousands of holes with nothing behind them.
+    give_back(lock, {allowance.resident_bytes, UINT64_MAX}, BlockMap::Holes::unvisited);
+    if (pages_.resident_bytes() > budget) give_back(lock, {budget, UINT64_MAX});
     block.is_pending = false;
     if (mapping != System::Mapping::done) return mapping;
     peak_resident_ = std::max(peak_resident_, pages_.resident_bytes());
     if (grows && growth_ == Growth::none) growth_ = Growth::unannounced;
   }
   recent_peak_used_ = std::max(recent_peak_used_, peak_used);
+  return System::Mapping::done;
+}
+
+System::Mapping Pool::move_spare_chunks(Lock& lock, const Pages::Chunks& vacant,
+                                        const Pages::Allowance& allowance) {
+  for (const std::uint64_t chunk : vacant) {
+    if (pages_.resident_bytes() <= std::min(allowance.resident_bytes, recent_peak_used_)) break;
+    std::optional<std::uint64_t> spare;
+    blocks_.visit_free(BlockMap::Holes::all, {0, huge_page_bytes}, [&](Range free) {
+      spare = pages_.spare_chunk_in(free);
+      return spare.has_value();
+    });
+    if (!spare) break;
+    const System::Mapping mapping = pages_.move(lock, *spare, chunk);
+    if (mapping != System::Mapping::done) return mapping;
+  }
   return System::Mapping::done;
 }
 

@@ -93,13 +93,14 @@ class Pool {
   Range best_fit(std::uint64_t size);
   Result take(Lock& lock, std::uint64_t size, std::uint64_t budget, Block*& block);
   System::Mapping provide_pages(Lock& lock, Block& block, std::uint64_t budget);
+  System::Mapping move_spare_chunks(Lock& lock, const Pages::Chunks& vacant,
+                                    const Pages::Allowance& allowance);
   void announce_growth(Lock& lock);
   void release(Block& block);
   void keep_slices(Block& leased, const LiveSlices& live);
   void reclaim_tops();
   void give_back(Lock& lock, const Pages::Allowance& allowance,
                  BlockMap::Holes holes = BlockMap::Holes::all);
-  void give_back_for_growth(Lock& lock, const Pages::Allowance& allowance);
   void give_back_within(Lock& lock, Range range);
   void give_back_if_sparse(Lock& lock, Range freed, bool was_lease);
 

@@ -37,12 +37,6 @@ void Pool::give_back(Lock& lock, const Pages::Allowance& allowance, BlockMap::Ho
   }
 }
 
-// A request is waiting, and held tensors can leave thousands of holes with no memory behind them.
-void Pool::give_back_for_growth(Lock& lock, const Pages::Allowance& allowance) {
-  const bool lacks_addresses = pages_.mapped_bytes() > allowance.mapped_bytes;
-  give_back(lock, allowance, lacks_addresses ? BlockMap::Holes::all : BlockMap::Holes::unvisited);
-}
-
 void Pool::give_back_within(Lock& lock, Range range) {
   Pages::Returns returns;
   for (std::uint64_t offset = range.begin; offset < range.end;) {
@@ -124,7 +118,7 @@ void Pool::make_room_for(void* foreign, std::uint64_t size) noexcept {
   if (space_.system().written_bytes(sample) > 0) return;
   lock.lock();
   const std::uint64_t resident = pages_.resident_bytes();
-  give_back(lock, {std::max(kept(), resident - std::min(resident, size)), UINT64_MAX});
+  give_back(lock, {std::max(kept(), less(resident, size)), UINT64_MAX});
 }
 
 }  // namespace memplan::detail

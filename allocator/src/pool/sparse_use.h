@@ -21,13 +21,12 @@ class SparseUse {
   /// Decides about the pages of a block that was just freed. It may let go of the lock for a while.
   Verdict judge(Lock& lock, Range block, bool was_lease) noexcept;
 
+  bool is_seen() const { return sweeps_since_seen_ < sweeps_to_forget; }
   void note_sweep() { sweeps_since_seen_ += is_seen() ? 1 : 0; }
 
  private:
   // Two, so that at least one whole interval has passed without it.
   static constexpr int sweeps_to_forget = 2;
-
-  bool is_seen() const { return sweeps_since_seen_ < sweeps_to_forget; }
 
   const AddressSpace& space_;
   const HugePages& huge_pages_;

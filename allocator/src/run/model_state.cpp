@@ -38,7 +38,7 @@ void ModelState::warn_if_limit_is_passed() const {
   if (held == 0) {
     log_.warn(
         "this system does not tell the process's memory, so memory_limit counts only tensors");
-  } else if (held - std::min(held, runtime().pool.usage().resident_bytes) >= *limit) {
+  } else if (less(held, runtime().pool.usage().resident_bytes) >= *limit) {
     log_.warn("memory_limit is " + in_megabytes(*limit) + ", which is below the " +
               in_megabytes(held) +
               " that the process already holds. Every request will be refused");

@@ -92,7 +92,7 @@ Pool::Result Reservation::take_from_pool(std::uint64_t size, std::uint64_t pool_
     const std::uint64_t ceiling = gate_.pool_ceiling();
     const Pool::Result result = take(std::min(pool_budget, ceiling));
     if (result == Pool::Result::granted) {
-      promise(promised() - std::min(promised(), size));
+      promise(less(promised(), size));
       gate_.let_pool_settle();
     }
     if (result != Pool::Result::over_budget || pool_budget <= ceiling) return result;
@@ -104,7 +104,7 @@ void Reservation::take_unpooled(std::uint64_t size) {
   if (gate_.has_limit() && size > promised()) ask_for(size);
   unpooled_bytes_ += size;
   gate_.count_unpooled(static_cast<std::int64_t>(size));
-  promise(promised() - std::min(promised(), size));
+  promise(less(promised(), size));
 }
 
 void Reservation::give_back(std::uint64_t size, bool was_unpooled) {
