@@ -14,6 +14,9 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYP
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
 
+if(SKBUILD)
+  set(CMAKE_INSTALL_LIBDIR lib)
+endif()
 include(GNUInstallDirs)
 include(cmake/targets.cmake)
 
@@ -22,7 +25,7 @@ find_path(MEMPLAN_BOOST_INCLUDE_DIR boost/version.hpp REQUIRED)
 add_library(memplan_boost INTERFACE)
 target_include_directories(memplan_boost SYSTEM INTERFACE ${MEMPLAN_BOOST_INCLUDE_DIR})
 if(SKBUILD)
-  find_package(Python REQUIRED COMPONENTS Interpreter)
+  find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
   execute_process(COMMAND ${Python_EXECUTABLE} -c "import torch; print(torch.utils.cmake_prefix_path)"
     OUTPUT_VARIABLE torch_prefix OUTPUT_STRIP_TRAILING_WHITESPACE RESULT_VARIABLE import_failed)
   if(import_failed)
@@ -32,8 +35,10 @@ if(SKBUILD)
   list(PREPEND CMAKE_PREFIX_PATH ${torch_prefix})
 endif()
 if(MEMPLAN_WITH_TORCH)
-  # GLOBAL, so that a project that embeds memplan can link it without finding LibTorch itself.
-  find_package(Torch REQUIRED GLOBAL)
+  include(cmake/libtorch.cmake)
+  memplan_find_libtorch(REQUIRED)
+  # Also for the parts that know no LibTorch, as they share std::string with those that do.
+  add_compile_definitions(${MEMPLAN_ABI_DEFINITION})
 endif()
 
 add_subdirectory(planner)

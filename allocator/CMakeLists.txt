@@ -29,16 +29,19 @@ memplan_add_layer(sizing memplan_layer_replay
   request.cpp size_functions.cpp sizing.cpp variables.cpp)
 memplan_add_layer(plans memplan_layer_sizing
   escapes.cpp merge_traces.cpp plan_builder.cpp plan_table.cpp shape_class.cpp stand_in.cpp)
-memplan_add_layer(run memplan_layer_plans
-  demands.cpp model_state.cpp plan_files.cpp recorder.cpp reservation.cpp run_state.cpp runtime.cpp
-  thread_runs.cpp totals.cpp)
+memplan_add_layer(health memplan_layer_plans
+  account.cpp bulletin.cpp causes.cpp exports.cpp findings.cpp health.cpp kernel_needs.cpp
+  metrics.cpp roster.cpp)
+memplan_add_layer(run memplan_layer_health
+  checkup.cpp demands.cpp lookout.cpp model_state.cpp plan_files.cpp recorder.cpp reservation.cpp
+  run_state.cpp runtime.cpp thread_runs.cpp totals.cpp)
 
 # Header-only and hidden, so spdlog can never clash with the host program's own.
 target_compile_definitions(memplan_layer_base PRIVATE FMT_HEADER_ONLY)
 target_link_libraries(memplan_layer_base
   PUBLIC Threads::Threads memplan_boost ${CMAKE_DL_LIBS}
   PRIVATE spdlog::spdlog_header_only)
-target_link_libraries(memplan_layer_run PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(memplan_layer_health PRIVATE nlohmann_json::nlohmann_json)
 
 if(NOT MEMPLAN_WITH_TORCH)
   return()
@@ -48,6 +51,7 @@ memplan_add_library(allocator
   src/torch/installed_allocator.cpp
   src/torch/model_memory.cpp
   src/torch/operator_names.cpp
+  src/torch/operator_results.cpp
   src/torch/planning_allocator.cpp
   src/torch/request.cpp
   src/torch/run.cpp

@@ -25,11 +25,16 @@ add_executable(memplan_cli
   compare/table.cpp
   embed.cpp
   exec.cpp
+  exec/session.cpp
+  exec/signals.cpp
+  exec/summary.cpp
   installation.cpp
-  limit_options.cpp
   main.cpp
+  mallocs.cpp
   model_options.cpp
+  option_flags.cpp
   plan.cpp
+  process.cpp
   report.cpp
   report/chrome_trace.cpp
   report/page.cpp
@@ -45,8 +50,9 @@ memplan_configure(memplan_cli)
 set_target_properties(memplan_cli PROPERTIES OUTPUT_NAME memplan)
 target_include_directories(memplan_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR} ../torch_ops/exec)
 target_compile_definitions(memplan_cli PRIVATE
-  MEMPLAN_VERSION="${PROJECT_VERSION}" MEMPLAN_LIBRARY_DIR="../${CMAKE_INSTALL_LIBDIR}")
-target_link_libraries(memplan_cli PRIVATE memplan_cli_common memplan_layer_limit CLI11::CLI11)
+  MEMPLAN_VERSION="${PROJECT_VERSION}" MEMPLAN_LIBRARY_DIR="${CMAKE_INSTALL_LIBDIR}"
+  MEMPLAN_PACKAGE_DIR="${MEMPLAN_PACKAGE_DIR}")
+target_link_libraries(memplan_cli PRIVATE memplan_cli_common memplan_layer_health CLI11::CLI11)
 # Nothing here is hot, and the parser and JSON headers take twice as long to optimise.
 target_compile_options(memplan_cli PRIVATE -O1)
 
@@ -63,4 +69,7 @@ if(MEMPLAN_WITH_TORCH)
   target_compile_options(memplan_worker PRIVATE -O1)
   target_link_libraries(memplan_worker PRIVATE memplan_cli_common memplan::memplan ${CMAKE_DL_LIBS})
   add_dependencies(memplan_cli memplan_worker memplan_preload)
+endif()
+if(TARGET memplan_native)
+  add_dependencies(memplan_cli memplan_native)
 endif()

@@ -4,7 +4,7 @@
 #include "commands.h"
 #include "compare/results.h"
 #include "compare/table.h"
-#include "limit_options.h"
+#include "option_flags.h"
 #include "memplan/error.h"
 #include "memplan/files.h"
 #include "model_options.h"
@@ -36,7 +36,7 @@ void write_page(const std::string& path, const nlohmann::json& results, const Me
 
 void compare(CompareArguments arguments) {
   const bool shapes_vary = check_inputs(arguments.job);
-  check_limits(arguments.limits);
+  check_option_flags(arguments.limits);
   std::vector<Arm> arms = arms_for(arguments.against);
   for (Arm& arm : arms) {
     if (arm.use_memplan) arm.variables.insert(arguments.limits.begin(), arguments.limits.end());
@@ -100,7 +100,7 @@ void add_compare_command(CLI::App& app) {
       ->capture_default_str();
   command->add_option("--json", arguments->json_path, "Also write the results as JSON");
   command->add_option("--html", arguments->html_path, "Also write a page with charts");
-  add_limit_options(*command, arguments->limits);
+  add_option_flags(*command, arguments->limits, OptionFlags::limits);
   command->callback([arguments] { compare(*arguments); });
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <filesystem>
-#include <string>
+#include <optional>
 
 namespace memplan::cli {
 
@@ -9,7 +9,7 @@ namespace memplan::cli {
 std::filesystem::path worker_program();
 std::filesystem::path preload_library();
 
-/// A value for LD_PRELOAD: `library` ahead of what the environment already preloads.
-std::string preloading(const std::string& library);
+/// The folder of the Python package, if memplan was built with it.
+std::optional<std::filesystem::path> python_package();
 
 }  // namespace memplan::cli

@@ -3,17 +3,23 @@
 #include <iostream>
 
 #include "commands.h"
+#include "mallocs.h"
 
 int main(int argc, char** argv) {
   using namespace memplan::cli;
+  if (argc == 2 && argv[1] == malloc_probe_flag) {
+    std::cout << own_malloc();
+    return 0;
+  }
   CLI::App app("Plan the memory of LibTorch inference.", "memplan");
   app.set_version_flag("--version", MEMPLAN_VERSION);
   app.require_subcommand(1);
   // The program that exec runs gets its words untouched, so the parser never sees them.
   std::vector<std::string> program;
-  if (argc > 2 && std::string_view(argv[1]) == "exec" && std::string_view(argv[2]) == "--") {
-    program.assign(argv + 3, argv + argc);
-    argc = 2;
+  char** const dashes = std::find(argv, argv + argc, std::string_view("--"));
+  if (dashes != argv + argc && std::string_view(argv[1]) == "exec") {
+    program.assign(dashes + 1, argv + argc);
+    argc = static_cast<int>(dashes - argv);
   }
   add_trace_command(app);
   add_plan_command(app);

@@ -5,6 +5,8 @@
 #include <cstdio>
 #include <string>
 
+#include "base/units.h"
+
 namespace memplan::cli {
 
 inline std::string fixed(double value, int decimals) {
@@ -14,7 +16,7 @@ inline std::string fixed(double value, int decimals) {
 }
 
 inline std::string megabytes(double bytes) {
-  return fixed(bytes / 1e6, std::abs(bytes) < 1e6 ? 3 : 1) + " MB";
+  return detail::in_megabytes(bytes);
 }
 
 /// Rounded down, so that 100% means all.
@@ -22,8 +24,9 @@ inline std::string percent(double share) {
   return fixed(std::floor(share * 1000) / 10, 1) + "%";
 }
 
+/// Nothing of nothing is none.
 inline double planned_share(double planned_bytes, double unplanned_bytes) {
-  return unplanned_bytes == 0 ? 1 : planned_bytes / (planned_bytes + unplanned_bytes);
+  return planned_bytes == 0 ? 0 : planned_bytes / (planned_bytes + unplanned_bytes);
 }
 
 }  // namespace memplan::cli

@@ -7,10 +7,9 @@
 #include <string>
 
 #include "job.h"
+#include "process.h"
 
 namespace memplan::cli {
-
-using Variables = std::map<std::string, std::string>;
 
 /// A running memplan-worker. It is killed when this is destroyed, or when the command dies.
 class WorkerProcess {

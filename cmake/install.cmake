@@ -7,26 +7,34 @@ if(MEMPLAN_WITH_TORCH)
   list(APPEND header_folders allocator/include/ torch_ops/include/)
 endif()
 
-if(SKBUILD)
-  # Importing torch has already loaded LibTorch.
-  set_target_properties(${libraries} PROPERTIES INSTALL_RPATH "$ORIGIN")
-  install(TARGETS ${libraries} LIBRARY DESTINATION memplan/lib NAMELINK_SKIP)
-  install(FILES ${PROJECT_BINARY_DIR}/python/memplan/_build.py
-    ${PROJECT_BINARY_DIR}/python/memplan/_declared.py DESTINATION memplan)
-  return()
-endif()
-
 set(programs)
-foreach(target memplan_cli memplan_worker memplan_preload memplan_detect_runs)
+foreach(target memplan_cli memplan_worker memplan_preload memplan_malloc_facts)
   if(TARGET ${target})
     list(APPEND programs ${target})
   endif()
 endforeach()
 # memplan's own files are found relative to each other, and LibTorch where it was at build time.
+set(search_path "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
+if(SKBUILD)
+  # Or else beside the package, as pip lays it out, or in conda's lib.
+  list(APPEND search_path "$ORIGIN/../../torch/lib" "$ORIGIN/../../../..")
+endif()
 set_target_properties(${libraries} ${programs} PROPERTIES
-  INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}"
-  INSTALL_RPATH_USE_LINK_PATH ON)
+  INSTALL_RPATH "${search_path}" INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS ${programs} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+
+if(TARGET memplan_native)
+  file(RELATIVE_PATH to_libraries /prefix/${MEMPLAN_PACKAGE_DIR} /prefix/${CMAKE_INSTALL_LIBDIR})
+  set_target_properties(memplan_native PROPERTIES INSTALL_RPATH "$ORIGIN/${to_libraries}")
+  install(TARGETS memplan_native LIBRARY DESTINATION ${MEMPLAN_PACKAGE_DIR})
+  install(DIRECTORY ${PROJECT_BINARY_DIR}/python/memplan/ DESTINATION ${MEMPLAN_PACKAGE_DIR}
+    FILES_MATCHING PATTERN "*.py" PATTERN py.typed PATTERN __pycache__ EXCLUDE)
+endif()
+if(SKBUILD)
+  install(TARGETS ${libraries} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} NAMELINK_SKIP)
+  install(PROGRAMS torch_ops/python/command.py DESTINATION ${SKBUILD_SCRIPTS_DIR} RENAME memplan)
+  return()
+endif()
 
 if(MEMPLAN_WITH_TORCH)
   list(APPEND libraries memplan)
@@ -41,7 +49,8 @@ install(EXPORT memplan_targets NAMESPACE memplan:: FILE memplan-targets.cmake
 configure_file(cmake/memplan-config.cmake.in memplan-config.cmake @ONLY)
 write_basic_package_version_file(memplan-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/memplan-config.cmake
-  ${PROJECT_BINARY_DIR}/memplan-config-version.cmake DESTINATION ${package_folder})
+  ${PROJECT_BINARY_DIR}/memplan-config-version.cmake cmake/libtorch.cmake
+  DESTINATION ${package_folder})
 
 if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_GENERATOR TGZ)

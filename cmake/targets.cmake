@@ -5,6 +5,12 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_LIBDIR})
 find_package(Threads REQUIRED)
 
+# Below the prefix. In a wheel the package is the prefix, and holds bin and lib.
+set(MEMPLAN_PACKAGE_DIR ${CMAKE_INSTALL_LIBDIR}/memplan-python/memplan)
+if(SKBUILD)
+  set(MEMPLAN_PACKAGE_DIR .)
+endif()
+
 function(memplan_configure target)
   target_compile_features(${target} PUBLIC cxx_std_20)
   set_target_properties(${target} PROPERTIES

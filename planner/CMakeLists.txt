@@ -33,6 +33,7 @@ memplan_add_library(planner
   src/trace.cpp
   src/verify.cpp
   $<TARGET_OBJECTS:memplan_json>)
+target_compile_definitions(memplan_planner INTERFACE ${MEMPLAN_ABI_DEFINITION})
 target_link_libraries(memplan_planner PRIVATE memplan_whole_file)
 
 # Traces, plans and CSV files as one kind of thing, for the command. Not public either.

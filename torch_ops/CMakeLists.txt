@@ -1,8 +1,9 @@
-find_package(nlohmann_json REQUIRED)
-
 memplan_add_library(torch_ops
+  src/detect_runs.cpp
+  src/detected_models.cpp
   src/embed.cpp
   src/instrument.cpp
+  src/module_path.cpp
   src/registration.cpp
   src/script_classes.cpp)
 target_link_libraries(memplan_torch_ops PUBLIC memplan::allocator)
@@ -18,18 +19,15 @@ target_link_libraries(memplan INTERFACE
   memplan::torch_ops)
 
 if(MEMPLAN_BUILD_CLI)
-  add_library(memplan_detect_runs MODULE exec/detect_runs.cpp)
-  memplan_configure(memplan_detect_runs)
-  target_link_libraries(memplan_detect_runs PRIVATE memplan::memplan nlohmann_json::nlohmann_json)
-
   add_library(memplan_preload MODULE exec/preload.cpp)
   memplan_configure(memplan_preload)
-  add_dependencies(memplan_preload memplan_detect_runs)
+  add_dependencies(memplan_preload memplan_torch_ops)
   target_include_directories(memplan_preload PRIVATE ../allocator/include)
-  target_include_directories(memplan_preload SYSTEM PRIVATE ${TORCH_INCLUDE_DIRS})
+  target_include_directories(memplan_preload SYSTEM PRIVATE
+    $<TARGET_PROPERTY:torch,INTERFACE_INCLUDE_DIRECTORIES>)
   target_compile_definitions(memplan_preload PRIVATE
     MEMPLAN_C10_FILE="$<TARGET_FILE:c10>"
-    MEMPLAN_DETECT_FILE="$<TARGET_FILE_NAME:memplan_detect_runs>")
+    MEMPLAN_DETECT_FILE="$<TARGET_SONAME_FILE_NAME:memplan_torch_ops>")
   # Its own C++ runtime, hidden, so that it neither needs nor displaces the program's.
   target_link_options(memplan_preload PRIVATE
     -static-libstdc++ -static-libgcc LINKER:--exclude-libs,ALL)

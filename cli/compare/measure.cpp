@@ -11,7 +11,7 @@
 #include <random>
 
 #include "compare/statistics.h"
-#include "installation.h"
+#include "mallocs.h"
 #include "memplan/error.h"
 
 namespace memplan::cli {
@@ -127,7 +127,7 @@ class Comparison {
     job.use_static_runtime = arm.use_static_runtime;
     Variables variables = arm.variables;
     variables["MEMPLAN_ENABLED"] = arm.use_memplan ? "1" : "0";  // An embedded model obeys this.
-    if (!arm.libraries.empty()) variables["LD_PRELOAD"] = preloading(arm.libraries.front());
+    if (!arm.libraries.empty()) variables["LD_PRELOAD"] = preloading(arm.libraries.front(), preloads_but_mallocs());
     return std::make_unique<WorkerProcess>(job, variables);
   }
 

@@ -33,7 +33,7 @@ Trace trace_request(TracingAllocator& tracer, const Model::Forward& forward,
 
 void trace(const Job& job, Model& model, const Requests& requests) {
   if (model.own_memory()) throw Error("the model has an embedded plan. Trace the original model");
-  TracingAllocator tracer({.module_name = current_module_name});
+  TracingAllocator tracer;
   const Model::Forward forward = model.make_forward();
   const Arguments arguments = requests.samples(1).front();
   Trace last;
@@ -64,24 +64,6 @@ void embed(const Job& job, Model& model, const Requests& requests) {
   }
 }
 
-// ModelMemory records no modules. A trace of a request with the same events has them.
-std::vector<Plan> with_module_names(std::vector<Plan> plans, Model& model,
-                                    const Requests& requests) {
-  TracingAllocator tracer({.module_name = current_module_name});
-  const Model::Forward forward = model.make_forward();
-  for (const Arguments& arguments : requests.samples(max_tracing_runs)) {
-    const Trace named = trace_request(tracer, forward, arguments);
-    for (Plan& plan : plans) {
-      if (plan.trace.events != named.events) continue;
-      plan.trace.origins = named.origins;
-      for (std::size_t id = 0; id < named.allocations.size(); ++id) {
-        plan.trace.allocations[id].origin = named.allocations[id].origin;
-      }
-    }
-  }
-  return plans;
-}
-
 void serve(const Job& job, Model& model, const Requests& requests) {
   const json malloc_facts = describe_malloc();
   // Before the server is made: what an arm prepares for itself counts towards its memory.
@@ -102,7 +84,7 @@ void serve(const Job& job, Model& model, const Requests& requests) {
     } else if (memory->wait_for_plans(); order["do"] == "stats") {
       reply(json::parse(memory->stats().to_json()));
     } else {
-      reply(format_plans(with_module_names(memory->plans(), model, requests)));
+      reply(format_plans(memory->plans()));
     }
   }
 }

@@ -1,7 +1,6 @@
 #include "worker/model.h"
 
 #include <dlfcn.h>
-#include <torch/csrc/jit/runtime/interpreter.h>
 #include <torch/csrc/jit/serialization/import.h>
 #include <torch/csrc/jit/serialization/pickle.h>
 
@@ -129,18 +128,6 @@ std::unique_ptr<Model> load_model(const Job& job) {
                 (is_package ? "an AOTInductor package: " : "a TorchScript model: ") +
                 cause_of(error));
   }
-}
-
-// Each level reads "name(Type)::method", and the last is the operator.
-std::string current_module_name() {
-  std::string path;
-  for (const std::string& level : torch::jit::currentModuleHierarchy()) {
-    const std::string name = level.substr(0, level.find('('));
-    if (name == level || name == "TOP" || name == "SELF" || name == "INSTANCE_NAME_UNKNOWN")
-      continue;
-    path += (path.empty() ? "" : ".") + name;
-  }
-  return path;
 }
 
 c10::IValue load_saved_object(const std::string& path) {

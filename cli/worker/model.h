@@ -38,9 +38,6 @@ class Model {
 /// Throws Error for a missing or damaged file.
 std::unique_ptr<Model> load_model(const Job& job);
 
-/// The path of the TorchScript module that is running on this thread, such as "layer1.0.conv1".
-std::string current_module_name();
-
 /// The object in a file that torch.save wrote.
 c10::IValue load_saved_object(const std::string& path);
 

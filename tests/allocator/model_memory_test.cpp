@@ -350,11 +350,16 @@ TEST(InstallDeathTest, ALaterAllocatorIsReported) {
   in_new_process(
       [](torch::jit::Module& module, const Arguments& inputs) {
         ModelMemory memory;
-        new Counting(7);
+        auto* const later = new Counting(7);
+        c10::Allocator* const own = std::exchange(later->earlier, c10::GetDefaultCPUAllocator());
         warm_up(memory, module, inputs);
-        return serve(memory, module, inputs).equal(forward(module, inputs));
+        if (memory.explain().findings.at(0).kind != "displaced_allocator") return false;
+        later->earlier = own;
+        for (int round = 0; round < 16; ++round) warm_up(memory, module, inputs);
+        return serve(memory, module, inputs).equal(forward(module, inputs)) &&
+               memory.explain().findings.empty();
       },
-      "another CPU allocator");
+      "Another CPU allocator");
 }
 
 TEST(InstallDeathTest, SwitchedOffItInstallsNothing) {

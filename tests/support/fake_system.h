@@ -60,6 +60,10 @@ class FakeSystem final : public detail::System {
     if (!tells_memory.load(relaxed)) return 0;
     return outside_bytes.load(relaxed) + free_heap_bytes.load(relaxed) + pool_bytes();
   }
+  std::uint64_t resident_bytes() override { return anonymous_bytes(); }
+  Mappings mappings_except(const std::function<bool(const void*)>& /*is_skipped*/) override {
+    return {outside_bytes.load(relaxed) + free_heap_bytes.load(relaxed)};
+  }
   bool has_generated_kernels() override { return has_kernels; }
   detail::Seconds now() override { return detail::Seconds(now_.load(relaxed)); }
   std::byte* far_address() override { return fails(maps) ? nullptr : base_; }

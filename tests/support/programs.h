@@ -89,7 +89,7 @@ inline bool serve(detail::ModelState& model, const Program& program, const Input
 }
 
 inline std::shared_ptr<detail::ModelState> make_model(Options options = {}) {
-  return std::make_shared<detail::ModelState>(*Host::runtime, std::move(options), "test", nullptr);
+  return detail::ModelState::make(*Host::runtime, std::move(options), {"test"});
 }
 
 inline void warm_up(detail::ModelState& model, const Program& program,

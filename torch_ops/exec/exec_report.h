@@ -6,21 +6,23 @@
 #include <cstdlib>
 #include <string>
 
-// How the processes under `memplan exec` report to it: each appends lines to one file.
+// How the processes under `memplan exec` report to it. They share a folder, which holds their
+// models' bulletins and one file that each appends lines to. sitecustomize.py writes there too.
 
 namespace memplan::detail {
 
 inline constexpr const char* exec_report_variable = "MEMPLAN_EXEC_REPORT";
+inline constexpr const char* exec_events_file = "/events";
 
 // A line starts with one of these.
 inline constexpr char exec_attached = 'A';  ///< The process has a LibTorch that memplan can serve.
 inline constexpr char exec_refused = 'R';   ///< The reason follows.
-inline constexpr char exec_finished = 'F';  ///< The process that attached is exiting.
-inline constexpr char exec_model = 'M';     ///< JSON follows: a model's name and statistics.
 
 inline void report_to_exec(char kind, const std::string& text = {}) {
-  const char* const path = std::getenv(exec_report_variable);
-  const int file = path != nullptr ? open(path, O_WRONLY | O_APPEND | O_CLOEXEC) : -1;
+  const char* const folder = std::getenv(exec_report_variable);
+  if (folder == nullptr) return;
+  const std::string path = std::string(folder) + exec_events_file;
+  const int file = open(path.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
   if (file < 0) return;
   const std::string line = kind + text + '\n';  // One write, so processes do not interleave.
   [[maybe_unused]] const auto written = write(file, line.data(), line.size());

@@ -20,6 +20,7 @@ using namespace memplan::detail;
 using GetAllocator = void* (*)();
 
 constexpr const char* get_allocator_symbol = "_ZN3c1015GetCPUAllocatorEv";
+constexpr const char* detect_runs_symbol = "_ZN7memplan6detail11detect_runsEv";
 
 std::filesystem::path file_of(void* symbol) {
   Dl_info info{};
@@ -74,11 +75,11 @@ void attach(GetAllocator original) {
   }
   const auto path = own_file().replace_filename(MEMPLAN_DETECT_FILE);
   void* const library = dlopen(path.c_str(), RTLD_NOW);
-  void* const start = library != nullptr ? dlsym(library, "memplan_detect_runs") : nullptr;
+  void* const start = library != nullptr ? dlsym(library, detect_runs_symbol) : nullptr;
   if (start == nullptr) {
     return report_to_exec(exec_refused, std::string("memplan did not load: ") + dlerror());
   }
-  reinterpret_cast<void (*)()>(start)();
+  reinterpret_cast<bool (*)()>(start)();
 }
 
 }  // namespace

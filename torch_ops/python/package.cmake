@@ -1,17 +1,38 @@
 # The Python package, importable from the build tree with PYTHONPATH=BUILD/python.
 
-set(package ${PROJECT_BINARY_DIR}/python/memplan)
-file(GLOB python_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_LIST_DIR}/memplan
+if(NOT SKBUILD)
+  find_package(Python 3.10 COMPONENTS Interpreter Development.Module)
+  if(NOT Python_FOUND)
+    message(STATUS "memplan: without Python's headers, its package is not built")
+    return()
+  endif()
+endif()
+
+# It lies as it will once it is installed, so the command finds it in the same way.
+set(package ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_LIBDIR}/memplan-python/memplan)
+file(MAKE_DIRECTORY ${package})
+if(NOT IS_SYMLINK ${PROJECT_BINARY_DIR}/python)
+  file(REMOVE_RECURSE ${PROJECT_BINARY_DIR}/python)
+  file(CREATE_LINK ${CMAKE_INSTALL_LIBDIR}/memplan-python ${PROJECT_BINARY_DIR}/python SYMBOLIC)
+endif()
+file(GLOB_RECURSE python_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_LIST_DIR}/memplan
   ${CMAKE_CURRENT_LIST_DIR}/memplan/*.py ${CMAKE_CURRENT_LIST_DIR}/memplan/py.typed)
 foreach(file IN LISTS python_files)
   configure_file(${CMAKE_CURRENT_LIST_DIR}/memplan/${file} ${package}/${file} COPYONLY)
 endforeach()
+file(RELATIVE_PATH command /prefix/${MEMPLAN_PACKAGE_DIR} /prefix/bin/memplan)
 file(GENERATE OUTPUT ${package}/_build.py CONTENT
 "VERSION = \"${PROJECT_VERSION}\"
 TORCH_VERSION = \"${Torch_VERSION}\"
-LIBRARY = \"$<TARGET_SONAME_FILE_NAME:memplan_torch_ops>\"
+COMMAND = \"${command}\"
 ")
-file(CREATE_LINK ${CMAKE_LIBRARY_OUTPUT_DIRECTORY} ${package}/lib SYMBOLIC)
+
+Python_add_library(memplan_native MODULE WITH_SOABI
+  python/native/module_names.cpp python/native/native.cpp python/native/outline.cpp)
+memplan_configure(memplan_native)
+set_target_properties(memplan_native PROPERTIES
+  OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package})
+target_link_libraries(memplan_native PRIVATE memplan::memplan)
 
 # One Python field for each entry of a list in the C++ headers. The rest of the arguments are pairs
 # of a C++ type and its Python annotation.

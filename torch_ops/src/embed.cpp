@@ -59,7 +59,8 @@ torch::jit::Module embed(const torch::jit::Module& module, const Samples& sample
   if (!module.find_method("forward")) throw Error("the module has no forward method");
   // Twice: the first shows which nodes need the op, and the second runs the graph that is saved.
   const auto idle_nodes = idle_nodes_of(trace_samples(module, samples, {}));
-  const auto memory = c10::make_intrusive<ScriptMemory>();
+  const auto memory =
+      c10::make_intrusive<ScriptMemory>(Options{.name = module.type()->name()->name()});
   for (Trace& trace : trace_samples(module, samples, idle_nodes)) {
     memory->memory->add_trace(std::move(trace));
   }

@@ -1,5 +1,5 @@
-// Registers memplan's classes and operators with TorchScript. The Python package reaches memplan
-// through these too, so it needs no extension module.
+// Registers memplan's classes and operators with TorchScript. The Python package uses them too,
+// for all but what it does on each request.
 
 #include <torch/csrc/jit/runtime/custom_operator.h>
 #include <torch/csrc/jit/serialization/import.h>
@@ -8,6 +8,7 @@
 #include "memplan/embed.h"
 #include "memplan/error.h"
 #include "memplan/files.h"
+#include "memplan/metrics.h"
 #include "memplan/option_value.h"
 #include "memplan/verify.h"
 #include "script_classes.h"
@@ -47,14 +48,23 @@ void embed_file(const std::string& path, const c10::IValue& samples) {
   embed(torch::jit::load(path), requests).save(path);
 }
 
+std::string saved_text_of(const Memory& self) {
+  return format_plans(plans_to_store(*self->memory));
+}
+
 Memory from_saved_text(const std::string& text) {
-  auto self = c10::make_intrusive<ScriptMemory>();
+  std::vector<Plan> plans;
+  std::string damage;
   try {
-    for (Plan& plan : parse_plans(text)) self->memory->add_plan(std::move(plan));
+    plans = parse_plans(text);
   } catch (const Error& error) {
-    if (self->memory->options().log_level != "off") {
-      TORCH_WARN("memplan: the embedded plan is damaged, and tracing replaces it: ", error.what());
-    }
+    damage = error.what();
+  }
+  auto self = c10::make_intrusive<ScriptMemory>(
+      Options{.name = plans.empty() ? "" : plans.front().trace.model});
+  for (Plan& plan : plans) self->memory->add_plan(std::move(plan));
+  if (!damage.empty() && self->memory->options().log_level != "off") {
+    TORCH_WARN("memplan: the embedded plan is damaged, and tracing replaces it: ", damage);
   }
   return self;
 }
@@ -63,11 +73,6 @@ c10::intrusive_ptr<ScriptRun> open_run(const Memory& self, const c10::IValue& ar
   const Inputs inputs = arguments.toTupleRef().elements();
   return c10::make_intrusive<ScriptRun>(self->tracer != nullptr ? self->tracer->run(inputs)
                                                                 : self->memory->run(inputs));
-}
-
-c10::optional<std::int64_t> predict(const Memory& self, const c10::IValue& arguments) {
-  const auto bytes = self->memory->predict(arguments.toTupleRef().elements());
-  return bytes ? c10::optional<std::int64_t>(*bytes) : c10::nullopt;
 }
 
 // For each plan: its inputs, arena and bound.
@@ -92,7 +97,15 @@ void register_classes() {
         return c10::make_intrusive<ScriptMemory>(options_from_pairs(options));
       }))
       .def("run", open_run)
-      .def("predict", predict)
+      .def("address",
+           [](const Memory& self) { return reinterpret_cast<std::int64_t>(self->memory.get()); })
+      .def("is_enabled", [](const Memory& self) { return self->memory->options().enabled; })
+      .def("explain",
+           [](const Memory& self) {
+             const Explanation explanation = self->memory->explain();
+             return std::tuple(explanation.to_json(), explanation.to_string());
+           })
+      .def("plan_text", saved_text_of)
       .def("plans", describe_plans)
       .def("wait_for_plans", [](const Memory& self) { self->memory->wait_for_plans(); })
       .def("stats", [](const Memory& self) { return self->memory->stats().to_json(); })
@@ -104,7 +117,8 @@ void register_classes() {
              return std::tuple(static_cast<std::int64_t>(result.loaded), result.skipped);
            })
       .def_static("embed_file", embed_file)
-      .def_pickle([](const Memory& self) { return format_plans(self->memory->plans()); },
+      .def_static("prometheus_metrics", prometheus_metrics)
+      .def_pickle([](const Memory& self) { return saved_text_of(self); },
                   [](const std::string& text) { return from_saved_text(text); });
 }
 

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "memplan/explanation.h"
 #include "memplan/export.h"
 #include "memplan/inputs.h"
 #include "memplan/memory_limit_error.h"
@@ -24,6 +25,9 @@ class ModelState;
 
 /// For callers that cannot throw. If the run is refused, its allocations throw.
 MEMPLAN_API Run run_that_fails_later(ModelMemory& memory, Inputs inputs);
+
+/// The plans, with the model's name and the kernel_cache that its traffic wants.
+MEMPLAN_API std::vector<Plan> plans_to_store(const ModelMemory& memory);
 }  // namespace detail
 
 struct LoadResult {
@@ -58,6 +62,9 @@ class MEMPLAN_API ModelMemory {
 
   Stats stats() const;
 
+  /// Where the process's memory is, what keeps memplan from helping more, and what to change.
+  Explanation explain() const;
+
   /// The options in force, with the environment applied.
   const Options& options() const;
 
@@ -83,6 +90,7 @@ class MEMPLAN_API ModelMemory {
 
  private:
   friend Run detail::run_that_fails_later(ModelMemory& memory, Inputs inputs);
+  friend std::vector<Plan> detail::plans_to_store(const ModelMemory& memory);
 
   std::shared_ptr<detail::ModelState> state_;
 };

@@ -27,4 +27,7 @@ MEMPLAN_OPTION(double, max_wait_seconds, std::numeric_limits<double>::infinity()
 /// Further runs of this model wait, in order of arrival. "auto" suits the usable cores.
 MEMPLAN_OPTION(Setting, max_concurrent_runs, {})
 /// The most kernels that oneDNN keeps, in the whole process. It must be set before their first use.
+/// "auto" takes what loaded or embedded plans recorded.
 MEMPLAN_OPTION(Setting, kernel_cache, {})
+/// For logs, findings and metrics. By default it is the model's class, where that is known.
+MEMPLAN_OPTION(std::string, name, {})

@@ -10,7 +10,7 @@ namespace memplan {
 
 /// The variable MEMPLAN_<FIELD>, when set, overrides a field. A bad value is an Error.
 struct Options {
-#define MEMPLAN_OPTION(type, name, initial) type name = initial;
+#define MEMPLAN_OPTION(type, field, initial) type field = initial;
 #include "memplan/option_list.h"
 #undef MEMPLAN_OPTION
 };

@@ -12,7 +12,7 @@ namespace memplan {
 struct MEMPLAN_API Stats {
   using CountsByName = std::map<std::string, std::uint64_t>;
 
-#define MEMPLAN_STAT(type, name) type name = {};
+#define MEMPLAN_STAT(type, name, kind, meaning) type name = {};
 #include "memplan/stat_list.h"
 #undef MEMPLAN_STAT
 

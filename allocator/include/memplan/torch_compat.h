@@ -24,6 +24,9 @@
 // aoti_torch_abi_version(), which tells the version of a LibTorch that is already loaded.
 #define MEMPLAN_HAS_VERSION_SYMBOL MEMPLAN_TORCH_AT_LEAST(2, 9)
 
+// PythonTorchFunctionTLS::set_disabled_state.
+#define MEMPLAN_HAS_TORCH_FUNCTION_STATES MEMPLAN_TORCH_AT_LEAST(2, 0)
+
 // The type of the totals in MemoryReportingInfoBase::reportMemoryUsage.
 #if MEMPLAN_TORCH_AT_LEAST(2, 0)
 #define MEMPLAN_PROFILER_TOTAL std::size_t

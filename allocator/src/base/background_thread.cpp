@@ -2,8 +2,15 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <thread>
 
 namespace memplan::detail {
+namespace {
+
+// A thread that has returned is gone in microseconds, unless its number is already another's.
+constexpr int max_yields = 100'000;
+
+}  // namespace
 
 BackgroundThread::BackgroundThread(System& system, Chore chore, void (*at_exit)())
     : system_(system),
@@ -28,11 +35,26 @@ void BackgroundThread::stop_jobs() {
   changed_.wait(lock, [this] { return !job_is_running_; });
 }
 
+bool BackgroundThread::park() {
+  Lock lock(mutex_);
+  if (!has_thread_.load(std::memory_order_relaxed)) return false;
+  parks_ = true;
+  changed_.notify_all();
+  changed_.wait(lock, [this] { return !parks_ || !has_thread_.load(std::memory_order_relaxed); });
+  parks_ = false;
+  const System::ThreadId ended = last_thread_;
+  lock.unlock();
+  for (int yields = 0; yields < max_yields && system_.cpu_time_of(ended) > Seconds(0); ++yields) {
+    std::this_thread::yield();
+  }
+  return true;
+}
+
 void BackgroundThread::reset_in_child() {
   // Both point into the stacks of threads that do not exist here.
   new (&changed_) std::condition_variable_any;
   new (&stopping_) std::stop_source;
-  job_is_running_ = false;
+  job_is_running_ = parks_ = false;
   has_thread_.store(false, std::memory_order_relaxed);
 }
 
@@ -96,14 +118,19 @@ bool BackgroundThread::run_first_job(Lock& lock) {
 }
 
 void BackgroundThread::serve() {
+  const System::ThreadId self = system_.thread_id();
   Lock lock(mutex_);
   while (!is_destroyed_) {
     woken_ = false;
     lock.unlock();
     const Seconds until_due = chore_();
     lock.lock();
-    if (!run_first_job(lock) && !woken_ && !is_destroyed_) changed_.wait_for(lock, until_due);
+    if (run_first_job(lock)) continue;
+    if (parks_) break;
+    if (!woken_ && !is_destroyed_) changed_.wait_for(lock, until_due);
   }
+  parks_ = false;
+  last_thread_ = self;
   has_thread_.store(false, std::memory_order_relaxed);
   changed_.notify_all();
 }

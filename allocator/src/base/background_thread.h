@@ -34,6 +34,10 @@ class BackgroundThread {
   /// Says that the chore may be due sooner than it said.
   void wake() noexcept;
 
+  /// Ends the thread once its jobs are done, and waits until the system no longer counts it.
+  /// start() makes another. False if there was none.
+  bool park();
+
   /// Asks the running job to stop, waits for it, and starts no other.
   void stop_jobs();
   std::stop_token stop_token() const { return stopping_.get_token(); }
@@ -59,7 +63,9 @@ class BackgroundThread {
   bool job_is_running_ = false;
   bool woken_ = false;
   bool is_destroyed_ = false;
-  ForkSafeMutex mutex_;  // Guards the five above.
+  bool parks_ = false;
+  System::ThreadId last_thread_ = 0;  // That has ended.
+  ForkSafeMutex mutex_;  // Guards the seven above.
 };
 
 }  // namespace memplan::detail

@@ -14,7 +14,7 @@
 #include <csignal>
 #include <cstdio>
 #include <fstream>
-#include <sstream>
+#include <optional>
 #include <string>
 #include <thread>
 
@@ -49,6 +49,34 @@ bool huge_pages_are_allowed() {
   return setting.find("[never]") == std::string::npos;
 }
 
+struct MappingLine {
+  static std::optional<MappingLine> from(const std::string& line) {
+    unsigned long begin = 0;
+    unsigned long end = 0;
+    std::array<char, 5> access{};
+    if (std::sscanf(line.c_str(), "%lx-%lx %4s", &begin, &end, access.data()) != 3) return {};
+    return MappingLine{
+        begin, access.data() == std::string_view("rwxp") && end - begin >= kernel_mapping_bytes};
+  }
+
+  std::uintptr_t begin = 0;
+  bool holds_kernels = false;
+};
+
+// All, and those that files back. The file is opened each time: a descriptor that was kept would
+// name the parent after fork().
+std::pair<std::uint64_t, std::uint64_t> read_resident_pages() {
+  const int file = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
+  if (file < 0) return {};
+  std::array<char, 128> text{};
+  const bool has_text = read(file, text.data(), text.size() - 1) > 0;
+  close(file);
+  unsigned long resident = 0;
+  unsigned long shared = 0;
+  if (!has_text || std::sscanf(text.data(), "%*u %lu %lu", &resident, &shared) != 2) return {};
+  return {resident, shared};
+}
+
 class LinuxSystem final : public System {
  public:
   std::uint64_t page_bytes() override { return sysconf(_SC_PAGESIZE); }
@@ -66,28 +94,32 @@ class LinuxSystem final : public System {
     return std::min(cores, read_container().cores.value_or(cores));
   }
 
-  // It is opened each time: a descriptor that was kept would name the parent after fork().
   std::uint64_t anonymous_bytes() override {
-    const int file = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
-    if (file < 0) return 0;
-    std::array<char, 128> text{};
-    const bool has_text = read(file, text.data(), text.size() - 1) > 0;
-    close(file);
-    unsigned long resident = 0;
-    unsigned long shared = 0;
-    if (!has_text || std::sscanf(text.data(), "%*u %lu %lu", &resident, &shared) != 2) return 0;
-    return (resident - shared) * page_bytes();
+    const auto [all, file_backed] = read_resident_pages();
+    return (all - file_backed) * page_bytes();
+  }
+  std::uint64_t resident_bytes() override { return read_resident_pages().first * page_bytes(); }
+
+  Mappings mappings_except(const std::function<bool(const void*)>& is_skipped) override {
+    Mappings sum;
+    MappingLine mapping;
+    std::ifstream smaps("/proc/self/smaps");
+    for (std::string line; std::getline(smaps, line);) {
+      unsigned long kibibytes = 0;
+      if (std::sscanf(line.c_str(), "Rss: %lu", &kibibytes) != 1) {
+        mapping = MappingLine::from(line).value_or(mapping);
+      } else if (!is_skipped(reinterpret_cast<const void*>(mapping.begin))) {
+        sum.resident_bytes += kibibytes << 10;
+        if (mapping.holds_kernels) sum.generated_code_bytes += kibibytes << 10;
+      }
+    }
+    return sum;
   }
 
   bool has_generated_kernels() override {
     std::ifstream maps("/proc/self/maps");
     for (std::string line; std::getline(maps, line);) {
-      std::uint64_t begin = 0;
-      std::uint64_t end = 0;
-      char dash = 0;
-      std::string access;
-      std::istringstream(line) >> std::hex >> begin >> dash >> end >> access;
-      if (access == "rwxp" && end - begin >= kernel_mapping_bytes) return true;
+      if (MappingLine::from(line).value_or(MappingLine()).holds_kernels) return true;
     }
     return false;
   }

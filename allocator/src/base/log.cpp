@@ -15,7 +15,7 @@ namespace {
 
 class Output {
  public:
-  void write(spdlog::level::level_enum level, std::string_view message) noexcept try {
+  void write(spdlog::level::level_enum level, std::string_view name, std::string_view message) noexcept try {
     const auto now = Clock::now();
     Lock lock(mutex_);
     allowance_ = std::min(burst, allowance_ + (now - refilled_) / interval);
@@ -30,8 +30,8 @@ class Output {
     // Made for each line, so that writing needs no lock. It is not registered with spdlog, so the
     // host's loggers and settings are untouched.
     spdlog::logger logger("memplan", std::make_shared<spdlog::sinks::stderr_sink_st>());
-    if (dropped > 0) logger.log(level, "{} messages were dropped", dropped);
-    logger.log(level, "{}", message);
+    if (dropped > 0) logger.log(level, "{}: {} messages were dropped before this", name, dropped);
+    logger.log(level, "{}: {}", name, message);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): there is nowhere to say so.
   }
 
@@ -57,7 +57,13 @@ Output& output() {
 
 }  // namespace
 
-Log::Log(std::string_view level) {
+std::string printable(std::string text) {
+  std::ranges::replace_if(text, [](unsigned char byte) { return byte < ' ' || byte == 127; }, '?');
+  return text;
+}
+
+Log::Log(const Options& options) : name_(printable(name_in(options))) {
+  const std::string& level = options.log_level;
   if (level == "info") {
     level_ = Level::info;
   } else if (level == "warn") {
@@ -65,16 +71,16 @@ Log::Log(std::string_view level) {
   } else if (level == "off") {
     level_ = Level::off;
   } else {
-    throw Error("log_level is '" + std::string(level) + "', but must be info, warn or off");
+    throw Error("log_level is '" + level + "', but must be info, warn or off");
   }
 }
 
 void Log::info(std::string_view message) const noexcept {
-  if (level_ <= Level::info) output().write(spdlog::level::info, message);
+  if (level_ <= Level::info) output().write(spdlog::level::info, name_, message);
 }
 
 void Log::warn(std::string_view message) const noexcept {
-  if (level_ <= Level::warn) output().write(spdlog::level::warn, message);
+  if (level_ <= Level::warn) output().write(spdlog::level::warn, name_, message);
 }
 
 }  // namespace memplan::detail

@@ -28,7 +28,7 @@ struct Option {
 };
 
 constexpr std::array option_table = {
-#define MEMPLAN_OPTION(type, name, initial) Option{#name, &Options::name},
+#define MEMPLAN_OPTION(type, field, initial) Option{#field, &Options::field},
 #include "memplan/option_list.h"
 #undef MEMPLAN_OPTION
 };
@@ -87,6 +87,12 @@ void set_from_text(const Option& option, Options& options, const std::string& so
   std::visit([&](auto field) { parse_or_throw(source, text, options.*field); }, option.field);
 }
 
+const Option& option_named(const std::string& name) {
+  const auto* const option = std::ranges::find(option_table, name, &Option::name);
+  if (option == option_table.end()) throw Error("there is no option " + name);
+  return *option;
+}
+
 void apply_variable(const Option& option, Options& options) {
   const std::string variable = "MEMPLAN_" + boost::to_upper_copy(std::string(option.name));
   const char* const raw = std::getenv(variable.c_str());
@@ -109,8 +115,7 @@ double parse_number(const std::string& source, const std::string& text) {
 }
 
 void set_option(Options& options, const std::string& name, const OptionValue& value) {
-  const auto* const option = std::ranges::find(option_table, name, &Option::name);
-  if (option == option_table.end()) throw Error("there is no option " + name);
+  const Option& option = option_named(name);
   const auto set = [&]<class Field, class Given>(Field Options::* field, const Given& given) {
     constexpr bool is_count = std::is_same_v<Field, std::uint64_t>;
     if constexpr (is_count && std::is_same_v<Given, std::int64_t>) {
@@ -124,7 +129,7 @@ void set_option(Options& options, const std::string& name, const OptionValue& va
         throw Error(name + " must be a count, or text such as \"80%\"");
       options.*field = static_cast<std::int64_t>(given);
     } else if constexpr (!std::is_same_v<Field, bool> && std::is_same_v<Given, std::string>) {
-      set_from_text(*option, options, name, given);
+      set_from_text(option, options, name, given);
     } else if constexpr (std::is_same_v<Field, Given> ||
                          (std::is_same_v<Field, double> && std::is_arithmetic_v<Given>)) {
       options.*field = given;
@@ -132,7 +137,7 @@ void set_option(Options& options, const std::string& name, const OptionValue& va
       throw Error("the option " + name + " has a value of the wrong type");
     }
   };
-  std::visit(set, option->field, value);
+  std::visit(set, option.field, value);
 }
 
 bool takes_setting(const std::string& name) {
@@ -140,8 +145,17 @@ bool takes_setting(const std::string& name) {
   return option != option_table.end() && std::holds_alternative<Setting Options::*>(option->field);
 }
 
+void set_option_from_text(Options& options, const std::string& name, const std::string& text) {
+  set_from_text(option_named(name), options, name, boost::trim_copy(text));
+}
+
 Options resolve_options(Options options) {
   for (const Option& option : option_table) apply_variable(option, options);
+  check_options(options);
+  return options;
+}
+
+void check_options(Options& options) {
   const auto names = strategy_names();
   if (options.strategy != "suite" && std::ranges::count(names, options.strategy) == 0) {
     throw Error("strategy is '" + options.strategy + "', but must be suite or one of " +
@@ -153,8 +167,7 @@ Options resolve_options(Options options) {
                 ", but must be at least 0");
   }
   boost::to_lower(options.log_level);
-  const Log checks_the_level(options.log_level);
-  return options;
+  const Log checks_the_level(options);
 }
 
 }  // namespace memplan::detail

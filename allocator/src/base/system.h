@@ -19,6 +19,11 @@ class System {
  public:
   enum class Mapping : std::uint8_t { done, occupied, refused };
 
+  struct Mappings {
+    std::uint64_t resident_bytes = 0;
+    std::uint64_t generated_code_bytes = 0;  ///< The part that seems to be oneDNN's kernels.
+  };
+
   /// Never 0. It changes in a child of fork().
   using ThreadId = std::int64_t;
 
@@ -34,6 +39,10 @@ class System {
   virtual double usable_cores() = 0;
   /// The process's resident memory that no file backs. Zero if the system cannot tell.
   virtual std::uint64_t anonymous_bytes() = 0;
+  /// The same, with what files back.
+  virtual std::uint64_t resident_bytes() = 0;
+  /// Adds up the mappings whose start is not skipped. It takes milliseconds.
+  virtual Mappings mappings_except(const std::function<bool(const void*)>& is_skipped) = 0;
   /// Whether oneDNN seems to have been used.
   virtual bool has_generated_kernels() = 0;
   /// The time since some fixed moment.

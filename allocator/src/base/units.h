@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cstdint>
+#include <cmath>
 #include <iomanip>
 #include <sstream>
 #include <string>
@@ -9,9 +9,10 @@
 
 namespace memplan::detail {
 
-inline std::string in_megabytes(std::uint64_t bytes) {
+inline std::string in_megabytes(auto bytes) {
+  const double megabytes = static_cast<double>(bytes) / 1e6;
   std::ostringstream text;
-  text << std::fixed << std::setprecision(1) << static_cast<double>(bytes) / 1e6 << " MB";
+  text << std::fixed << std::setprecision(std::abs(megabytes) < 1 ? 3 : 1) << megabytes << " MB";
   return text.str();
 }
 

@@ -17,6 +17,10 @@ constexpr std::uint64_t process_margin_share = 64;
 // Threads keep MKL's buffers until the process has grown by one part in this many of the room.
 constexpr std::uint64_t caches_share = 8;
 
+// A shortfall is forgotten after this long without another. A few waits are what a limit is for.
+constexpr Seconds shortfall_lifetime{300};
+constexpr std::uint64_t min_waits_in_shortfall = 16;
+
 constexpr std::uint64_t boundless_room = UINT64_MAX / 2;
 
 // As the gate last knew it. A child of fork() needs it to tell which claims are its own.
@@ -39,6 +43,7 @@ Gate::Member::~Member() {
 }
 
 void Gate::Member::describe(Stats& stats) const {
+  gate_.measure_for(0);
   const std::lock_guard guard(gate_.mutex_);
   stats.waits = waits_;
   stats.wait_seconds = waited_.count();
@@ -46,6 +51,18 @@ void Gate::Member::describe(Stats& stats) const {
   stats.queue_length = queued_;
   stats.queue_peak_length = most_queued_;
   stats.limit_bytes = gate_.limits_.empty() ? 0 : *gate_.limits_.begin();
+  if (gate_.limits_.empty()) return;
+  stats.headroom_bytes =
+      less(gate_.room_beside(gate_.outside_.bytes()),
+           gate_.pool_.used_bytes() + gate_.unpooled_.load(std::memory_order_relaxed));
+}
+
+std::optional<Gate::Shortfall> Gate::Member::shortfall() const {
+  const Seconds now = gate_.system_.now();
+  const std::lock_guard guard(gate_.mutex_);
+  const bool is_notable = shortfall_.refusals > 0 || shortfall_.waits >= min_waits_in_shortfall;
+  if (!is_notable || now > shortfall_.latest + shortfall_lifetime) return {};
+  return shortfall_;
 }
 
 Gate::Gate(System& system, Pool& pool) : system_(system), pool_(pool) {}
@@ -82,6 +99,9 @@ bool Gate::decide(Lock& lock, const Ticket* own, bool is_final) noexcept {
   spare_.store(queue_.short_of_memory() != nullptr ? 0 : less(supply_.room / 2, load),
                std::memory_order_relaxed);
   Claim* const poller = queue_.short_of_memory();
+  if (poller != nullptr && poller->demand.is_known) {
+    static_cast<Ticket&>(*poller).load_when_short_ = load;
+  }
   const std::uint64_t number = poller != nullptr ? poller->number : 0;
   if (std::exchange(poller_, number) != number && poller != nullptr)
     signal(static_cast<Ticket&>(*poller));
@@ -104,8 +124,26 @@ void Gate::answer(Ticket& ticket) {
                      supply_.used, ticket.size};
   if (ticket.refusal != Refusal::none) ++member_of(ticket).refusals_;
   if (ticket.refusal == Refusal::no_room && queue_.running().empty()) outside_.raise_floor();
+  note_shortfall(ticket);
   end_wait(ticket, supply_.now);
   signal(ticket);
+}
+
+void Gate::note_shortfall(Ticket& ticket) {
+  const std::optional<std::uint64_t> load = std::exchange(ticket.load_when_short_, std::nullopt);
+  const bool is_refused = ticket.refusal != Refusal::none;
+  const bool is_too_large = is_refused && ticket.refusal != Refusal::timed_out;
+  if (limits_.empty() || !(is_too_large || (load && (is_refused || ticket.waiting_since_)))) return;
+  Shortfall& shortfall = member_of(ticket).shortfall_;
+  if (supply_.now > shortfall.latest + shortfall_lifetime) shortfall = {};
+  shortfall.latest = supply_.now;
+  ++(is_refused ? shortfall.refusals : shortfall.waits);
+  const std::uint64_t needed = outside_.bytes() + process_margin_bytes + Queue::run_margin +
+                               load.value_or(supply_.used) + ticket.demand.bytes;
+  shortfall.demand_bytes =
+      std::max(shortfall.demand_bytes, ticket.demand.bytes + (is_refused ? ticket.size : 0));
+  shortfall.limit_needed =
+      std::max(shortfall.limit_needed, needed + needed / (process_margin_share - 1));
 }
 
 void Gate::end_wait(Ticket& ticket, Seconds now) {

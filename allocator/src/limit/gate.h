@@ -17,6 +17,15 @@ namespace memplan::detail {
 /// and wakes the threads. Thread-safe.
 class Gate {
  public:
+  /// One model's recent requests that lacked memory.
+  struct Shortfall {
+    std::uint64_t waits = 0;
+    std::uint64_t refusals = 0;
+    std::uint64_t demand_bytes = 0;  ///< The largest.
+    std::uint64_t limit_needed = 0;  ///< For each to have started at once.
+    Seconds latest = Seconds::min();
+  };
+
   /// Applies one model's limits while it lives. It outlives that model's tickets.
   class Member : Tenant {
    public:
@@ -30,6 +39,8 @@ class Gate {
     bool is_limited() const { return gate_.has_limit() || limits.max_runs(1) > 0; }
     /// Fills in the statistics about waiting.
     void describe(Stats& stats) const;
+    /// Empty unless a request was lately refused, or many waited.
+    std::optional<Shortfall> shortfall() const;
 
     const Limits limits;
 
@@ -42,6 +53,7 @@ class Gate {
     std::uint64_t refusals_ = 0;
     std::uint64_t queued_ = 0;
     std::uint64_t most_queued_ = 0;
+    Shortfall shortfall_;
   };
 
   /// The figures behind a refusal.
@@ -66,6 +78,7 @@ class Gate {
     std::atomic<std::uint32_t> signals_{0};  // Its thread sleeps on this. It publishes no data.
     std::optional<Seconds> waiting_since_;
     std::optional<Seconds> cpu_time_;  // At the last look.
+    std::optional<std::uint64_t> load_when_short_;  // Of other runs, if it lacked memory.
   };
 
   Gate(System& system, Pool& pool);
@@ -104,6 +117,7 @@ class Gate {
   bool ask(Ticket& ticket, const Demand& demand, void (Queue::*join)(Claim&));
   bool decide(Lock& lock, const Ticket* own, bool is_final) noexcept;
   void answer(Ticket& ticket);
+  void note_shortfall(Ticket& ticket);
   void signal(Ticket& ticket);
   void end_wait(Ticket& ticket, Seconds now);
   void forget_other_threads();

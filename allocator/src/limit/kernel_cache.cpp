@@ -27,7 +27,18 @@ std::uint64_t ideep_capacity([[maybe_unused]] std::uint64_t kernels) {
 #endif
 }
 
+const char* onednn_capacity() {
+  const char* const present = std::getenv(onednn_variable);
+  return present != nullptr ? present : std::getenv(older_onednn_variable);
+}
+
 }  // namespace
+
+std::optional<std::uint64_t> kernel_cache_in_force() {
+  const char* const present = onednn_capacity();
+  if (present == nullptr) return {};
+  return std::strtoull(present, nullptr, 10);
+}
 
 void bound_kernel_caches(const Limits& limits, System& system, const Log& log) {
   if (!limits.kernel_cache && !limits.memory_bytes) return;
@@ -37,9 +48,7 @@ void bound_kernel_caches(const Limits& limits, System& system, const Log& log) {
   const std::string wanted = std::to_string(kernels);
   setenv(ideep_variable, std::to_string(ideep_capacity(kernels)).c_str(), 0);
 
-  const char* present = std::getenv(onednn_variable);
-  if (present == nullptr) present = std::getenv(older_onednn_variable);
-  if (present != nullptr) {
+  if (const char* const present = onednn_capacity()) {
     if (!limits.kernel_cache || present == wanted) return;
     log.warn("kernel_cache=" + wanted + " has no effect: " + onednn_variable + " is already " +
              present + ", from the environment or an earlier model");

@@ -9,4 +9,7 @@ namespace memplan::detail {
 /// the environment, where the user's own values stay. Warns if it comes too late.
 void bound_kernel_caches(const Limits& limits, System& system, const Log& log);
 
+/// What the environment says.
+std::optional<std::uint64_t> kernel_cache_in_force();
+
 }  // namespace memplan::detail

@@ -50,7 +50,9 @@ Limits::Limits(const Options& options, System& system) : max_wait(options.max_wa
   } else if (text) {
     concurrent_runs = positive_count("max_concurrent_runs", *text);
   }
-  if (const auto text = text_of(options.kernel_cache)) {
+  if (const auto text = text_of(options.kernel_cache); text == "auto") {
+    takes_stored_kernel_cache = true;
+  } else if (text) {
     kernel_cache = std::min<std::uint64_t>(parse_count("kernel_cache", *text), INT_MAX);
   }
 }

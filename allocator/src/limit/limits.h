@@ -21,6 +21,7 @@ struct Limits {
   std::optional<std::uint64_t> concurrent_runs;
   std::optional<double> cores_to_fill;  ///< Set for "auto".
   std::optional<std::uint64_t> kernel_cache;
+  bool takes_stored_kernel_cache = false;  ///< For "auto".
 };
 
 }  // namespace memplan::detail

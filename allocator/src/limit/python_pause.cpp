@@ -36,6 +36,16 @@ int raise_postponed(void* /*unused*/) {
   return -1;
 }
 
+// At exit, Python ends a daemon thread that asks for the GIL by unwinding its stack, which frames
+// that cannot throw would turn into an abort. So the thread sleeps until the process ends.
+void take_gil(auto take) {
+  try {
+    take();
+  } catch (...) {
+    while (true) pause();
+  }
+}
+
 }  // namespace
 
 PythonPause::PythonPause() {
@@ -48,8 +58,8 @@ PythonPause::PythonPause() {
   if (holder != nullptr && holder() == own) released_ = PyEval_SaveThread();
 }
 
-PythonPause::~PythonPause() noexcept(false) {
-  if (released_ != nullptr) PyEval_RestoreThread(released_);
+PythonPause::~PythonPause() {
+  if (released_ != nullptr) take_gil([this] { PyEval_RestoreThread(released_); });
 }
 
 // LibTorch would replace an exception that was left set, so a pending call raises it afterwards.

@@ -9,8 +9,7 @@ class PythonPause {
   PythonPause();
   PythonPause(const PythonPause&) = delete;
   PythonPause& operator=(const PythonPause&) = delete;
-  /// At exit, Python ends a daemon thread that asks for the GIL by unwinding its stack.
-  ~PythonPause() noexcept(false);
+  ~PythonPause();
 
   /// True if a handler raised an exception, as Ctrl-C does. Python raises it once it is back.
   bool is_interrupted() const;

@@ -30,7 +30,7 @@ std::string_view reason_for(State asking, bool had_plan) {
 PlanBuilder::PlanBuilder(const Options& options, std::shared_ptr<PlanTable> table,
                          std::shared_ptr<Sizing> sizing, BackgroundThread& background, Pool& pool)
     : options_(options),
-      log_(options.log_level),
+      log_(options),
       table_(std::move(table)),
       sizing_(std::move(sizing)),
       background_(background),
@@ -47,7 +47,8 @@ void PlanBuilder::build_in_background(PlanningJob job) noexcept {
         self->background_.submit(self.get(), [self] { self->relearn(); });
       } catch (const std::exception& error) {
         self->table_->fail_planning(job.key);
-        self->log_.warn(std::string("planning failed, and is tried again later: ") + error.what());
+        self->log_.warn("planning failed for " + to_string(job.trace.shape) +
+                        ", and is tried again later: " + error.what());
       } catch (...) {
         self->table_->fail_planning(job.key);
       }
@@ -133,6 +134,10 @@ void PlanBuilder::adopt_loaded(std::span<const std::shared_ptr<const Schedule>> 
 }
 
 void PlanBuilder::announce(const Schedule& schedule, std::string_view why) const {
+  if (schedule.slot_bytes == 0) {
+    return log_.info("found nothing to plan for " + to_string(schedule.plan.trace.shape) +
+                     ": the run freed no tensor of its own. explain() says why");
+  }
   log_.info("adopted a plan, as " + std::string(why) + ": " + to_string(schedule.plan.trace.shape) +
             ", " + std::to_string(schedule.slots.size()) + " allocations, arena " +
             std::to_string(schedule.arena_bytes) + " bytes, bound " +

@@ -51,7 +51,7 @@ struct PlanTable::Afterwards {
 PlanTable::PlanTable(const Options& options, std::uint64_t pool_budget)
     : max_plans_(options.max_plans),
       pool_budget_(pool_budget),
-      log_(options.log_level),
+      log_(options),
       // A trace may have been on its way to the builder. If it had arrived, its plan still comes.
       mutex_([this] {
         for (auto& [key, shape_class] : classes_) shape_class.fail_planning();
@@ -83,6 +83,11 @@ bool PlanTable::admits_trace() {
   const std::lock_guard guard(mutex_);
   if (std::ranges::count_if(classes_, is_planning) >= max_classes_planning) return false;
   return classes_.size() < max_plans_ || ++refused_classes_ % admission_interval == 0;
+}
+
+bool PlanTable::is_full() const {
+  const std::lock_guard guard(mutex_);
+  return classes_.size() >= max_plans_;
 }
 
 std::shared_ptr<const Schedule> PlanTable::stand_in_for(const Request& request) const {

@@ -39,6 +39,7 @@ class PlanTable {
   std::optional<Choice> choose(const Request& request);
   /// Counts a request without a class that would be traced, and says whether it may.
   bool admits_trace();
+  bool is_full() const;
   /// The plan of the most similar request, or null.
   std::shared_ptr<const Schedule> stand_in_for(const Request& request) const;
 

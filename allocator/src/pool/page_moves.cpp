@@ -65,7 +65,7 @@ System::Mapping Pages::move(Lock& lock, std::uint64_t spare, std::uint64_t vacan
   mark_live(space_.page_at(to.begin), huge_page_bytes);
   set_mapped(to, false);
   incoming_ += to.size();
-  return map(lock, to, {});
+  return map(lock, to, {space_.bytes_of(to.begin), space_.bytes_of(to.end)});
 }
 
 }  // namespace memplan::detail

@@ -81,8 +81,9 @@ class PageSet {
     const std::uint64_t first = pages.begin / word_bits;
     const std::uint64_t last = (pages.end - 1) / word_bits;
     visit(first, mask_of(pages, first));
+    if (last == first) return;
     for (std::uint64_t index = first + 1; index < last; ++index) visit(index, ~std::uint64_t{0});
-    if (last > first) visit(last, mask_of(pages, last));
+    visit(last, mask_of(pages, last));
   }
 
   // One past the highest page whose bit is set, or pages.begin.

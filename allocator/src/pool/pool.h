@@ -26,6 +26,7 @@ class Pool {
     std::uint64_t peak_resident_bytes;
     std::uint64_t mapped_bytes;
     std::uint64_t leaving_bytes;  ///< No longer counted as resident, and not yet gone.
+    std::uint64_t leased_bytes;   ///< The part of used_bytes that open runs hold as arenas.
   };
 
   /// The pool maps nothing that would take it past this, given the most that was lately in use.

@@ -39,6 +39,7 @@ class Tally {
   std::uint64_t unplanned_bytes = 0;
   std::uint64_t apart_bytes = 0;  ///< The part of unplanned_bytes that the plan gives no slot.
   std::uint64_t output_bytes = 0;
+  std::uint64_t unplanned_allocations = 0;  ///< With outputs.
   /// The most that was live at once, while the run was out of step or had no plan.
   std::uint64_t peak_bytes = 0;
   std::uint64_t deviations = 0;

@@ -13,22 +13,66 @@ constexpr std::uint64_t tolerated_arena_excess = 4;
 
 }  // namespace
 
-ModelState::ModelState(Runtime& runtime, Options options, std::string libtorch,
-                       MakeOriginSource make_origin_source)
+ModelState::ModelState(Runtime& runtime, Options options, Host host)
     : RunOwner(runtime, options),
       options_(std::move(options)),
-      libtorch_(std::move(libtorch)),
-      make_origin_source_(make_origin_source),
-      log_(options_.log_level),
+      host_(std::move(host)),
+      log_(options_),
       table_(std::make_shared<PlanTable>(options_, pool_budget())),
       sizing_(std::make_shared<Sizing>(options_.max_plans)),
       builder_(std::make_shared<PlanBuilder>(options_, table_, sizing_, runtime.background,
                                              runtime.pool)),
       member_(runtime.gate, Limits(options_, runtime.system)),
       files_(options_),
-      totals_(log_, runtime.pool) {
-  bound_kernel_caches(member_.limits, runtime.system, log_);
+      totals_(runtime.pool),
+      lookout_(runtime.system, host_.signs),
+      checkup_(runtime, options_, member_, [this] { return stats(); }),
+      awaits_kernel_cache_(member_.limits.takes_stored_kernel_cache) {
+  if (!awaits_kernel_cache_) bound_kernel_caches(member_.limits, runtime.system, log_);
   warn_if_limit_is_passed();
+}
+
+std::shared_ptr<ModelState> ModelState::make(Runtime& runtime, Options options, Host host) {
+  const std::shared_ptr<ModelState> model(
+      new ModelState(runtime, std::move(options), std::move(host)));
+  runtime.roster.add(model->checkup_.label(), model, model->checkup_.has_bulletins());
+  return model;
+}
+
+void ModelState::note_first_run() {
+  if (awaits_kernel_cache_.exchange(false, std::memory_order_relaxed)) {
+    log_.info("kernel_cache is auto, and no plan that was loaded recorded a value");
+    bound_kernel_caches(member_.limits, runtime().system, log_);
+  }
+  checkup_.note_first_run();
+}
+
+void ModelState::adopt_loaded(std::span<const std::shared_ptr<const Schedule>> schedules) {
+  builder_->adopt_loaded(schedules);
+  std::uint64_t recorded = 0;
+  for (const auto& schedule : schedules) {
+    checkup_.health().note_stored(schedule->plan.trace);
+    recorded = std::max(recorded, schedule->plan.trace.kernel_cache);
+  }
+  if (recorded == 0 || !awaits_kernel_cache_.exchange(false, std::memory_order_relaxed)) return;
+  Limits limits = member_.limits;
+  limits.kernel_cache = std::min(recorded, KernelNeeds::full_cache);
+  bound_kernel_caches(limits, runtime().system, log_);
+}
+
+void ModelState::add_trace(Trace trace) {
+  checkup_.health().note_stored(trace);
+  builder_->build_now(std::move(trace));
+}
+
+std::vector<Plan> ModelState::plans_to_store() const {
+  std::vector<Plan> all = plans();
+  const std::uint64_t wanted = runtime().roster.kernels().wanted;
+  for (Plan& plan : all) {
+    if (plan.trace.kernels > 0) plan.trace.kernel_cache = wanted;
+    if (!options_.name.empty()) plan.trace.model = options_.name;
+  }
+  return all;
 }
 
 void ModelState::warn_if_limit_is_passed() const {
@@ -50,6 +94,10 @@ std::shared_ptr<RunState> ModelState::open(Request request) noexcept {
 }
 
 RunSetup ModelState::prepare(const Request& request) {
+  if (!has_run_.load(std::memory_order_relaxed) &&
+      !has_run_.exchange(true, std::memory_order_relaxed)) {
+    note_first_run();
+  }
   RunSetup setup;
   if (!runtime().gate.has_limit()) {
     choose_plan(request, setup);
@@ -59,12 +107,13 @@ RunSetup ModelState::prepare(const Request& request) {
     if (is_a_guess && setup.stretch.scale(setup.schedule->arena_bytes) >
                           *predicted + *predicted / tolerated_arena_excess) {
       setup.schedule.reset();
+      setup.basis = Basis::provisional;
     }
     setup.demand = Demands::of_predicted(*predicted, setup.schedule.get(), setup.stretch.scale);
   } else {
     setup.is_unpredicted = true;
     choose_plan(request, setup);
-    setup.schedule.reset();
+    if (std::exchange(setup.schedule, nullptr)) setup.basis = Basis::provisional;
     setup.demand = demands_.of_unpredicted(request);
   }
   if (member_.is_limited()) setup.member = &member_;
@@ -77,11 +126,17 @@ bool ModelState::choose_plan(const Request& request, RunSetup& setup) {
   const bool must_borrow = !own || own->may_borrow;
   bool traces = own && own->traces;
   if (own) setup.schedule = std::move(own->schedule);
+  setup.basis = must_borrow ? Basis::provisional : Basis::settled;
   if (must_borrow) {
     Sizing::Offer offer = sizing_->offer(request);
     if (offer.loose) {
       builder_->tighten_in_background(request, *std::move(offer.loose),
                                       offer.schedule->arena_bytes);
+    }
+    if (offer.is_settled) {
+      setup.basis = Basis::settled;
+    } else if (!own && table_->is_full()) {
+      setup.basis = Basis::crowded_out;
     }
     setup.schedule = offer.schedule ? std::move(offer.schedule) : table_->stand_in_for(request);
     if (!own) traces = (offer.wants_trace || setup.is_unpredicted) && table_->admits_trace();
@@ -91,13 +146,15 @@ bool ModelState::choose_plan(const Request& request, RunSetup& setup) {
   }
   if (traces) {
     setup.max_trace_events = options_.max_trace_events;
-    if (make_origin_source_ != nullptr) setup.origins = make_origin_source_();
+    if (host_.make_origin_source != nullptr) setup.origins = host_.make_origin_source();
   }
   return must_borrow && setup.schedule;
 }
 
 void ModelState::finish(const Request& request, RunReport& run) {
+  lookout_.end(run);
   totals_.add(run);
+  checkup_.note_finished(request, run);
   if (run.completed && run.was_unpredicted) demands_.note_unpredicted(request, run);
   // A run that lost its place may have put an output in the slot of some other buffer.
   const bool kept_its_place = run.tally.count_of(Deviation::extra_allocation) == 0 &&
@@ -107,7 +164,7 @@ void ModelState::finish(const Request& request, RunReport& run) {
   }
   if (run.trace) {
     run.trace->shape = request.shape();
-    run.trace->environment = {libtorch_, request.threads};
+    run.trace->environment = {host_.version, request.threads};
   }
   const bool was_derived = run.completed && run.schedule && run.schedule->is_derived;
   const bool deserves_class = !was_derived || sizing_->observe(request, run);
@@ -126,6 +183,7 @@ Stats ModelState::stats() const {
   table_->describe(stats);
   sizing_->describe(stats);
   member_.describe(stats);
+  stats.recent_planned_share = checkup_.health().recent_planned_share();
   return stats;
 }
 

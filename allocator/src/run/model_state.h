@@ -6,7 +6,9 @@
 
 #include "plans/plan_builder.h"
 #include "plans/plan_table.h"
+#include "run/checkup.h"
 #include "run/demands.h"
+#include "run/lookout.h"
 #include "run/plan_files.h"
 #include "run/run_owner.h"
 #include "run/run_state.h"
@@ -16,38 +18,57 @@ namespace memplan::detail {
 
 /// One model: it gives each run a plan from its table or its sizing, and each trace to its builder.
 /// Thread-safe.
-class ModelState final : public RunOwner, public std::enable_shared_from_this<ModelState> {
+class ModelState final : public RunOwner,
+                         public Roster::Entry,
+                         public std::enable_shared_from_this<ModelState> {
  public:
-  using MakeOriginSource = std::unique_ptr<OriginSource> (*)();
+  /// What it needs of LibTorch.
+  struct Host {
+    std::string version;  ///< Traces are stamped with it.
+    std::unique_ptr<OriginSource> (*make_origin_source)() = nullptr;
+    HostSigns signs;
+  };
 
-  /// Takes resolved options. `libtorch` is the version that traces are stamped with.
-  ModelState(Runtime& runtime, Options options, std::string libtorch,
-             MakeOriginSource make_origin_source);
+  /// Takes resolved options.
+  static std::shared_ptr<ModelState> make(Runtime& runtime, Options options, Host host);
 
   /// Null if no run can be opened.
   std::shared_ptr<RunState> open(Request request) noexcept;
 
   RunSetup prepare(const Request& request) override;
   bool can_predict(const Request& request) const override { return predict(request).has_value(); }
+  void note_start(RunReport& run) noexcept override { lookout_.begin(run); }
+  void note_refusal() override { checkup_.post(true); }
   void finish(const Request& request, RunReport& run) override;
+
+  Notice notice() const override { return {checkup_.label(), stats(), checkup_.findings()}; }
+  KernelNeeds::Estimate kernels() const override { return checkup_.health().kernels(); }
+  void repost() override { checkup_.repost(); }
+
+  void adopt_loaded(std::span<const std::shared_ptr<const Schedule>> schedules);
+  /// Throws Error for a bad trace.
+  void add_trace(Trace trace);
 
   std::optional<std::uint64_t> predict(const Request& request) const;
   std::vector<Plan> plans() const { return table_->plans(); }
+  std::vector<Plan> plans_to_store() const;
   Stats stats() const;
+  Explanation explain() const { return checkup_.explain(); }
 
   const Options& options() const { return options_; }
-  const Log& log() const { return log_; }
   PlanBuilder& builder() { return *builder_; }
   PlanFiles& files() { return files_; }
 
  private:
+  ModelState(Runtime& runtime, Options options, Host host);
+
+  void note_first_run();
   void warn_if_limit_is_passed() const;
   /// Sets the plan and the tracing of `setup`. True if that plan was not made for this class.
   bool choose_plan(const Request& request, RunSetup& setup);
 
   const Options options_;
-  const std::string libtorch_;
-  const MakeOriginSource make_origin_source_;
+  const Host host_;
   const Log log_;
   const std::shared_ptr<PlanTable> table_;
   const std::shared_ptr<Sizing> sizing_;
@@ -56,6 +77,11 @@ class ModelState final : public RunOwner, public std::enable_shared_from_this<Mo
   Demands demands_;
   PlanFiles files_;
   Totals totals_;
+  Lookout lookout_;
+  Checkup checkup_;
+  // Relaxed: neither publishes data.
+  std::atomic<bool> has_run_{false};
+  std::atomic<bool> awaits_kernel_cache_;
 };
 
 }  // namespace memplan::detail

@@ -41,7 +41,8 @@ PlanFiles::Loaded PlanFiles::load(const std::filesystem::path& path, const Envir
   }
   if (skipped.empty()) return loaded;
   log_.warn("tracing replaces " + std::to_string(skipped.size()) + " of the plans in " +
-            path.string() + ": " + loaded.skipped.front());
+            path.string() + ", as for " + to_string(skipped.front()->trace.shape) + ": " +
+            loaded.skipped.front());
   const std::lock_guard guard(mutex_);
   std::erase_if(skipped_, [&](const auto& earlier) {
     return std::ranges::any_of(

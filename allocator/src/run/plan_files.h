@@ -22,7 +22,7 @@ class PlanFiles {
   };
 
   explicit PlanFiles(const Options& options)
-      : max_plans_(options.max_plans), log_(options.log_level) {}
+      : max_plans_(options.max_plans), log_(options) {}
 
   /// Throws Error, and changes nothing, if the file is damaged or a plan is unsound.
   Loaded load(const std::filesystem::path& path, const Environment& here);

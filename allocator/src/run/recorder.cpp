@@ -22,6 +22,15 @@ std::uint32_t Recorder::current_origin() {
   return entry->second;
 }
 
+std::optional<Sightings> Recorder::sightings() const {
+  return origins_ != nullptr ? std::optional(origins_->sightings()) : std::nullopt;
+}
+
+std::optional<Trace> Recorder::take() {
+  if (trace_ && origins_ != nullptr) trace_->kernels = origins_->sightings().kernels;
+  return std::move(trace_);
+}
+
 void Recorder::allocated(const void* pointer, std::uint64_t size) noexcept {
   record([&] {
     const auto id = static_cast<std::uint32_t>(trace_->allocations.size());

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "memplan/trace.h"
+#include "replay/run_report.h"
 
 namespace memplan::detail {
 
@@ -19,6 +20,8 @@ class OriginSource {
   virtual Origin current() = 0;
   /// Differs from one operator call to the next. Zero outside any.
   virtual std::uint64_t current_call() = 0;
+  /// Any thread may ask, once the run has ended.
+  virtual Sightings sightings() const = 0;
   /// Called on the same thread once it sees that the run has ended, unless it is exiting.
   virtual void stop() = 0;
 };
@@ -36,7 +39,8 @@ class Recorder {
   void entered(std::uint32_t node) noexcept;
 
   /// Empty if the recorder gave up.
-  std::optional<Trace> take() { return std::move(trace_); }
+  std::optional<Trace> take();
+  std::optional<Sightings> sightings() const;
 
  private:
   template <class Append>

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <exception>
 
+#include "run/lookout.h"
 #include "run/thread_runs.h"
 
 namespace memplan::detail {
@@ -65,6 +66,7 @@ class Router {
 
   static Data allocate_outside_runs(std::size_t size) {
     Data data = allocate_ordinary(size);
+    Elsewhere::note_allocation(size);
     if (size >= Pool::min_bytes_to_make_room_for) [[unlikely]] {
       Host::pool().make_room_for(data.get(), size);
     }

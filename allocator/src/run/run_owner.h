@@ -21,6 +21,7 @@ struct RunSetup {
   Gate::Member* member = nullptr;  ///< Set if it must pass the gate.
   Demand demand;
   bool is_unpredicted = false;  ///< Under a memory limit.
+  Basis basis = Basis::provisional;
 };
 
 /// A model, or an allocator that is used by hand. Its open runs keep it alive.
@@ -37,6 +38,10 @@ class RunOwner {
   virtual RunSetup prepare(const Request& request) = 0;
   /// Whether prepare() would now know the demand of a request that is waiting.
   virtual bool can_predict(const Request& /*request*/) const { return false; }
+  /// Called on the run's thread once it is past the gate.
+  virtual void note_start(RunReport& /*run*/) noexcept {}
+  /// Called as a run that was refused its start is closed. What it throws is dropped.
+  virtual void note_refusal() {}
   /// Called once for each run that started, on the thread that closes it. What it throws is
   /// dropped.
   virtual void finish(const Request& request, RunReport& run) = 0;

@@ -37,6 +37,8 @@ void RunState::start() {
       origins_ = std::move(setup.origins);
     }
     report_.was_unpredicted = setup.is_unpredicted;
+    report_.basis = setup.basis;
+    report_.traced = recorder_.has_value();
     report_.schedule = std::move(setup.schedule);
     if (report_.schedule) {
       replay_.emplace(*report_.schedule, setup.stretch, report_.tally);
@@ -49,6 +51,7 @@ void RunState::start() {
     return;
   }
   has_started_ = true;
+  owner_->note_start(report_);
   takes_hits_ = replay_ && !recorder_ && !scrubbing();
 }
 
@@ -142,6 +145,7 @@ void RunState::note_ordinary(void* pointer, std::uint64_t size) noexcept {
 
 void RunState::note_unplanned(void* pointer, Unplanned allocation) {
   if (recorder_) recorder_->allocated(pointer, allocation.size);
+  ++report_.tally.unplanned_allocations;
   if (allocation.is_ordinary) ordinary_bytes_ += allocation.size;
   unplanned_bytes_ += allocation.size;
   try {
@@ -209,18 +213,25 @@ void RunState::return_arena() {
   }
 }
 
+void RunState::report() {
+  report_.completed = handover_.has_completed();
+  report_.replayed = replay_.has_value();
+  if (replay_) return_arena();
+  reservation_.reset();
+  report_.tally.output_bytes = unplanned_bytes_;
+  if (recorder_) {
+    report_.sightings = recorder_->sightings();
+    report_.trace = recorder_->take();
+  }
+  owner_->finish(request_, report_);
+}
+
 void RunState::wind_up() noexcept {
-  if (has_started_) try {
-      report_.completed = handover_.has_completed();
-      report_.replayed = replay_.has_value();
-      report_.traced = recorder_.has_value();
-      if (replay_) return_arena();
-      reservation_.reset();
-      report_.tally.output_bytes = unplanned_bytes_;
-      if (recorder_) report_.trace = recorder_->take();
-      owner_->finish(request_, report_);
-    } catch (...) {  // NOLINT(bugprone-empty-catch): lost statistics must not fail the request.
-    }
+  try {
+    if (has_started_) report();
+    if (refusal_) owner_->note_refusal();
+  } catch (...) {  // NOLINT(bugprone-empty-catch): lost statistics must not fail the request.
+  }
   // A handle, or an idle thread, may hold this object for long.
   reservation_.reset();
   replay_.reset();

@@ -44,6 +44,15 @@ class RunState {
     return true;
   }
 
+  void note_nested_run() {
+    const Handover::Use use(handover_);
+    if (use.granted()) report_.surroundings.had_nested_runs = true;
+  }
+  bool is_traced() {
+    const Handover::Use use(handover_);
+    return use.granted() && recorder_;
+  }
+
   /// Makes the rest of the run go through allocate() and free().
   void stop_hits() { takes_hits_ = false; }
 
@@ -91,6 +100,7 @@ class RunState {
   void collect_remote_frees();
   void retire(Range slice);
   void return_arena();
+  void report();
   void wind_up() noexcept;
 
   // Only the run's thread uses these three, even after a handover.

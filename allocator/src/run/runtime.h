@@ -2,6 +2,7 @@
 
 #include "base/background_thread.h"
 #include "base/system.h"
+#include "health/roster.h"
 #include "limit/gate.h"
 #include "pool/pool.h"
 #include "pool/upkeep.h"
@@ -15,13 +16,15 @@ struct Runtime {
         pool(system, [this] { upkeep.note_growth(); }),
         upkeep(system, pool, [this] { background.wake(); }),
         gate(system, pool),
+        roster(system),
         background(
-            system, [this] { return std::min(upkeep.do_what_is_due(), gate.watch()); }, at_exit) {}
+            system, [this] { return std::min({upkeep.do_what_is_due(), gate.watch(), roster.repost()}); }, at_exit) {}
 
   System& system;
   Pool pool;
   Upkeep upkeep;
   Gate gate;
+  Roster roster;
   BackgroundThread background;  // Last, so that it stops before the others go.
 };
 

@@ -38,6 +38,7 @@ class RunStack {
 
   void start(std::shared_ptr<RunState> run) {
     run->start();
+    if (innermost_) innermost_->note_nested_run();
     run->outer = std::move(innermost_);
     innermost_ = std::move(run);
     innermost_run = innermost_.get();

@@ -53,6 +53,7 @@ class Request {
 
   InputShape digest;  ///< It lists no tensors.
   int threads = 0;
+  bool has_unread_values = false;  ///< Such as numbers, which sizes might follow.
 
  private:
   struct Tensor {

@@ -59,19 +59,20 @@ Sizing::Offer Sizing::offer(const Request& request) {
   if (found == families_.end() || found->first.first != request.family()) return {};
   Entry& entry = found->second;
   const bool is_due = entry.tracing.is_due();
-  const bool wants_trace =
-      !is_own || is_young(*entry.family) || (is_due && entry.doubtful_runs > 0);
+  const bool is_settled = is_own && !is_young(*entry.family);
+  const bool wants_trace = !is_settled || (is_due && entry.doubtful_runs > 0);
 
   const auto recent = std::ranges::find(recent_, request.identity(), &Derived::identity);
   if (recent != recent_.end()) {
     std::rotate(recent_.begin(), recent, recent + 1);
-    return {recent_.front().schedule, wants_trace};
+    return {recent_.front().schedule, wants_trace, {}, is_settled};
   }
   const std::shared_ptr<const Family> family = entry.family;
   const bool may_tighten = is_own && entry.tightening.is_due();
   lock.unlock();
   Offer offer = derive(request, *family);
   offer.wants_trace = wants_trace || !offer.schedule;
+  offer.is_settled = is_settled && offer.schedule;
   if (!may_tighten) offer.loose.reset();
   return offer;
 }

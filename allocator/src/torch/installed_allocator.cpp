@@ -64,6 +64,8 @@ class InstalledAllocator final : public RunAllocator {
 
 // Never destroyed: a storage calls its allocator again on resize_, even during exit.
 InstalledAllocator& installed_allocator() {
+  // Under exec, the first such call comes back here, which the static's initialisation must not.
+  c10::GetCPUAllocator();
   static InstalledAllocator& allocator = *new InstalledAllocator;
   return allocator;
 }

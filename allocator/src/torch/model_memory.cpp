@@ -1,7 +1,10 @@
 #include "memplan/model_memory.h"
 
+#include <ATen/SequenceNumber.h>
+
 #include "base/options.h"
 #include "installed_allocator.h"
+#include "memplan/metrics.h"
 #include "memplan/torch_compat.h"
 #include "operator_names.h"
 #include "request.h"
@@ -10,24 +13,23 @@
 namespace memplan {
 namespace {
 
-void warn_once_if_replaced(const detail::Log& log) {
-  static constinit std::atomic<bool> warned{false};  // Relaxed: it publishes no data.
-  if (detail::allocator_is_current() || warned.exchange(true, std::memory_order_relaxed)) return;
-  log.warn("another CPU allocator was installed after memplan's. Only what it forwards is planned");
+detail::ModelState::Host libtorch() {
+  return {.version = TORCH_VERSION,
+          .make_origin_source = [] { return detail::watch_operators({}); },
+          .signs = {.autograd_nodes = at::sequence_number::peek,
+                    .is_displaced = [] { return !detail::allocator_is_current(); }}};
 }
 
 std::shared_ptr<detail::RunState> open_model_run(detail::ModelState& model, Inputs inputs) {
   if (!model.options().enabled) return nullptr;
-  warn_once_if_replaced(model.log());
   return model.open(detail::request_of(inputs));
 }
 
 }  // namespace
 
 ModelMemory::ModelMemory(Options options)
-    : state_(std::make_shared<detail::ModelState>(
-          detail::process_runtime(), detail::resolve_options(std::move(options)), TORCH_VERSION,
-          [] { return detail::watch_operators({}); })) {
+    : state_(detail::ModelState::make(detail::process_runtime(),
+                                      detail::resolve_options(std::move(options)), libtorch())) {
   if (state_->options().enabled) detail::install_allocator();
 }
 
@@ -63,6 +65,10 @@ Stats ModelMemory::stats() const {
   return state_->stats();
 }
 
+Explanation ModelMemory::explain() const {
+  return state_->explain();
+}
+
 const Options& ModelMemory::options() const {
   return state_->options();
 }
@@ -74,12 +80,12 @@ void ModelMemory::trim() {
 void ModelMemory::save(const std::filesystem::path& path) {
   if (!state_->options().enabled && stats().plans == 0 && std::filesystem::exists(path)) return;
   wait_for_plans();
-  state_->files().save(plans(), path);
+  state_->files().save(state_->plans_to_store(), path);
 }
 
 LoadResult ModelMemory::load(const std::filesystem::path& path) {
   auto [schedules, skipped] = state_->files().load(path, detail::current_environment());
-  state_->builder().adopt_loaded(schedules);
+  state_->adopt_loaded(schedules);
   return {schedules.size(), std::move(skipped)};
 }
 
@@ -89,11 +95,22 @@ std::vector<Plan> ModelMemory::plans() const {
 
 void ModelMemory::add_plan(Plan plan) {
   const auto schedule = std::make_shared<const detail::Schedule>(std::move(plan));
-  state_->builder().adopt_loaded({&schedule, 1});
+  state_->adopt_loaded({&schedule, 1});
 }
 
 void ModelMemory::add_trace(Trace trace) {
-  state_->builder().build_now(std::move(trace));
+  state_->add_trace(std::move(trace));
+}
+
+std::vector<Plan> detail::plans_to_store(const ModelMemory& memory) {
+  return memory.state_->plans_to_store();
+}
+
+std::string prometheus_metrics() {
+  const char* const folder = std::getenv(detail::metrics_folder_variable);
+  return detail::format_metrics(folder != nullptr && *folder != '\0'
+                                    ? detail::Bulletin::read_all(folder, true)
+                                    : detail::process_runtime().roster.notices());
 }
 
 }  // namespace memplan

@@ -13,16 +13,23 @@ class PlanningAllocator::Owner final : public detail::RunOwner {
       : RunOwner(detail::process_runtime(), options),
         enabled(options.enabled),
         schedule(std::make_shared<detail::Schedule>(std::move(plan))),
-        totals(detail::Log(options.log_level), runtime().pool) {}
+        log(options),
+        totals(runtime().pool) {}
 
   detail::RunSetup prepare(const detail::Request& /*request*/) override { return {schedule}; }
   void finish(const detail::Request& /*request*/, detail::RunReport& run) override {
     totals.add(run);
+    if (!run.replayed && !has_warned.exchange(true, std::memory_order_relaxed)) {
+      log.warn("pool_budget or the system has no room for the arena of " +
+               to_string(schedule->plan.trace.shape) + ". Such runs use the ordinary allocator");
+    }
   }
 
   const bool enabled;
   const std::shared_ptr<const detail::Schedule> schedule;
+  const detail::Log log;
   detail::Totals totals;
+  std::atomic<bool> has_warned{false};  // Relaxed: it publishes no data.
 };
 
 PlanningAllocator::PlanningAllocator(Plan plan)

@@ -20,11 +20,14 @@ constexpr int max_values = 4096;
 // The Python package passes an object as a tuple that starts with this.
 constexpr std::string_view object_marker = "memplan.object";
 
+bool is_marker(const c10::IValue& value) {
+  return value.isString() && value.toStringRef() == object_marker;
+}
+
 bool is_object(const c10::IValue& value) {
   if (value.isObject()) return !value.isModule();
   if (!value.isTuple() || value.toTupleRef().elements().empty()) return false;
-  const c10::IValue& first = value.toTupleRef().elements()[0];
-  return first.isString() && first.toStringRef() == object_marker;
+  return is_marker(value.toTupleRef().elements()[0]);
 }
 
 // As Python writes them. LibTorch's own names will do for the rare ones.
@@ -78,6 +81,7 @@ class Digest {
       mix(shape_.structure, flag << 8 | static_cast<int>(value.toBool()));
     } else {
       mix(shape_.structure, value.isNone() ? none : other);
+      request.has_unread_values |= !value.isNone() && !is_marker(value);
     }
   }
 
@@ -98,6 +102,7 @@ class Digest {
     mix(shape_.structure, list);
     mix(shape_.sizes, items.size());
     if (!items.empty() && (items[0].isScalar() || items[0].isString())) {
+      request.has_unread_values = true;
       shape_.elements += items.size();
       request.add_tensor("list", std::array{std::ssize(items)});
     } else {
@@ -110,6 +115,7 @@ class Digest {
     // The others have no plain sizes and strides to read.
     if (!impl->has_storage() || impl->key_set().has(c10::DispatchKey::NestedTensor) ||
         impl->is_python_dispatch()) {
+      request.has_unread_values = true;
       return;
     }
     mix(shape_.structure,

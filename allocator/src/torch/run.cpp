@@ -3,6 +3,7 @@
 #include <exception>
 #include <utility>
 
+#include "memplan/hooks.h"
 #include "run/thread_runs.h"
 
 namespace memplan {
@@ -34,6 +35,18 @@ void Run::discard() noexcept {
 
 void enter_node(std::uint32_t node) noexcept {
   if (detail::RunState* const run = detail::innermost_run) run->enter_node(node);
+}
+
+bool detail::thread_has_run() noexcept {
+  return current_run() != nullptr;
+}
+
+bool detail::run_is_traced() noexcept {
+  return innermost_run != nullptr && innermost_run->is_traced();
+}
+
+void detail::park_background_thread() {
+  if (process_runtime().background.park()) process_runtime().pool.trim();
 }
 
 }  // namespace memplan

@@ -79,6 +79,11 @@ struct Trace {
   std::vector<std::uint32_t> calls = {};
   /// If not zero, runs of this shape vary with their data, and this is the most that one held.
   std::uint64_t worst_bytes = 0;
+  /// At most how many of oneDNN's kernels the run used.
+  std::uint64_t kernels = 0;
+  /// As a model stored them with its plans: what its traffic wanted, if not zero, and its name.
+  std::uint64_t kernel_cache = 0;
+  std::string model = {};
 
   bool operator==(const Trace&) const = default;
 };

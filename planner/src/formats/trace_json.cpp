@@ -28,6 +28,10 @@ void append_tensors(std::string& out, const std::vector<InputTensor>& tensors) {
   out += "]";
 }
 
+bool has_notes(const Trace& trace) {
+  return trace.kernels != 0 || trace.kernel_cache != 0 || !trace.model.empty();
+}
+
 void append_trace_members(std::string& out, const Trace& trace) {
   const InputShape& shape = trace.shape;
   if (trace.worst_bytes > max_arena_bytes) throw Error("the trace's worst_bytes is past 2^44");
@@ -38,7 +42,12 @@ void append_trace_members(std::string& out, const Trace& trace) {
          ",\"unit_dims\":", json_hash(shape.unit_dims), ",\"sizes\":", json_hash(shape.sizes),
          ",\"elements\":", shape.elements, ",\"tensors\":");
   append_tensors(out, shape.tensors);
-  append(out, "},\n\"worst_bytes\":", trace.worst_bytes, ",\n\"calls\":");
+  out += "}";
+  if (has_notes(trace)) {
+    append(out, ",\n\"notes\":{\"kernels\":", trace.kernels, ",\"kernel_cache\":", trace.kernel_cache,
+           ",\"model\":", json_string(trace.model), "}");
+  }
+  append(out, ",\n\"worst_bytes\":", trace.worst_bytes, ",\n\"calls\":");
   append_numbers(out, trace.calls);
   out += ",\n\"origins\":[";
   std::string_view separator = "\n";
@@ -88,6 +97,12 @@ void read_members_of_version_2(JsonValue object, Trace& trace) {
   }
   for (const JsonValue first : object["calls"]) trace.calls.push_back(read_index(first));
   trace.worst_bytes = object["worst_bytes"].natural(max_arena_bytes);
+  if (!object.has("notes")) return;
+  const JsonValue notes = object["notes"];
+  notes.allow_only({"kernels", "kernel_cache", "model"});
+  trace.kernels = notes["kernels"].natural();
+  trace.kernel_cache = notes["kernel_cache"].natural();
+  trace.model = notes["model"].string();
 }
 
 Trace read_trace_members(JsonValue object, std::uint64_t version) {
@@ -137,6 +152,7 @@ Checksum verify_and_sum(const std::vector<Plan>& plans, std::uint64_t version) {
     for (const std::uint64_t offset : offsets) sum.add(offset);
     if (version == 1) continue;
     sum.add(trace.worst_bytes, trace.calls.size(), trace.shape.tensors.size());
+    if (has_notes(trace)) sum.add(trace.kernels, trace.kernel_cache, trace.model);
     for (const std::uint32_t first : trace.calls) sum.add(first);
     for (const InputTensor& tensor : trace.shape.tensors) {
       sum.add(tensor.dtype, tensor.dims.size());
@@ -154,7 +170,7 @@ std::vector<Plan> read_plans(JsonValue root) {
     entry.allow_only({"trace", "offsets"});
     if (version == 1) entry["trace"].allow_only({"environment", "shape", "origins", "events"});
     entry["trace"].allow_only(
-        {"environment", "shape", "origins", "events", "calls", "worst_bytes"});
+        {"environment", "shape", "origins", "events", "calls", "worst_bytes", "notes"});
     Plan& plan = plans.emplace_back();
     plan.trace = read_trace_members(entry["trace"], version);
     for (const JsonValue offset : entry["offsets"]) {
@@ -197,7 +213,7 @@ TraceOrPlans read_trace_or_plans_json(JsonValue root) {
   if (version == 1)
     root.allow_only({"format", "version", "environment", "shape", "origins", "events"});
   root.allow_only(
-      {"format", "version", "environment", "shape", "origins", "events", "calls", "worst_bytes"});
+      {"format", "version", "environment", "shape", "origins", "events", "calls", "worst_bytes", "notes"});
   Trace trace = read_trace_members(root, version);
   validate_trace(trace);
   return trace;

@@ -3,6 +3,7 @@
 // All of memplan. Link memplan::memplan.
 
 #include "memplan/embed.h"
+#include "memplan/metrics.h"
 #include "memplan/model_memory.h"
 #include "memplan/planner.h"
 #include "memplan/planning_allocator.h"

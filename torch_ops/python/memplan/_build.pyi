@@ -1,4 +1,4 @@
 # The build writes the module itself.
 VERSION: str
 TORCH_VERSION: str
-LIBRARY: str
+COMMAND: str  # Relative to the package.

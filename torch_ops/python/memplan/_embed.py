@@ -16,7 +16,7 @@ def embed(
 ) -> torch.jit.ScriptModule:
     """A copy of the module that serves itself. Each sample is a tensor or a tuple of arguments."""
     if not isinstance(module, torch.jit.ScriptModule):
-        raise TypeError("embed needs a TorchScript module. For an eager one, use memplan.wrap")
+        raise TypeError("embed needs a TorchScript module. For an eager one, use memplan.enable")
     if isinstance(samples, torch.Tensor):
         samples = [samples]
     requests = tuple(sample if isinstance(sample, tuple) else (sample,) for sample in samples)
@@ -33,5 +33,5 @@ def embedded_memory(module: torch.jit.ScriptModule) -> ModelMemory | None:
     if not hasattr(module, "_memplan"):
         return None
     memory = ModelMemory.__new__(ModelMemory)
-    memory._memory = module._memplan
+    memory._adopt(module._memplan)
     return memory

@@ -1,27 +1,36 @@
-"""Loads the C++ library, which registers TorchScript classes and operators."""
+"""Loads the extension, and with it the library that registers TorchScript classes and operators."""
 
-import ctypes
+import os
 import re
+import threading
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from memplan._build import LIBRARY, TORCH_VERSION
+from memplan import _build
+
+# Before loading: LibTorch's C++ interface changes with every release.
+if re.findall(r"\d+", torch.__version__)[:3] != _build.TORCH_VERSION.split("."):
+    raise ImportError(
+        f"memplan was built for torch {_build.TORCH_VERSION}, but torch {torch.__version__} is "
+        "installed. Reinstall it with: pip install --no-build-isolation --force-reinstall"
+    )
+try:
+    import memplan._native as native
+except ImportError as error:
+    raise ImportError(f"memplan does not fit this build of torch or Python: {error}") from error
+
+__all__ = ["COMMAND", "ScriptMemory", "native"]
+
+COMMAND = Path(__file__).resolve().parent / _build.COMMAND
+ScriptMemory: Any = torch.classes.memplan.ModelMemory
 
 
-def _load() -> Any:
-    # Before loading: LibTorch's C++ interface changes with every release.
-    if re.findall(r"\d+", torch.__version__)[:3] != TORCH_VERSION.split("."):
-        raise ImportError(
-            f"memplan was built for torch {TORCH_VERSION}, but torch {torch.__version__} is "
-            "installed. Reinstall it with: pip install --no-build-isolation --force-reinstall"
-        )
-    try:
-        ctypes.CDLL(str(Path(__file__).parent / "lib" / LIBRARY))
-    except OSError as error:
-        raise ImportError(f"memplan does not fit this build of torch: {error}") from error
-    return torch.classes.memplan.ModelMemory
+def _before_fork() -> None:
+    """Python warns of a fork with threads. Where the program has its own, it does so anyway."""
+    if threading.active_count() == 1:
+        native.park()
 
 
-ScriptMemory = _load()
+os.register_at_fork(before=_before_fork)

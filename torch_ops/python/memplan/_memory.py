@@ -1,18 +1,21 @@
 """ModelMemory, with its options and statistics."""
 
+import functools
 import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import subprocess
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from typing_extensions import Unpack
 
+from memplan._capture import make_entrance
 from memplan._declared import Options as Options
 from memplan._declared import Stats as Stats
-from memplan._errors import raise_if_refusal
-from memplan._library import ScriptMemory
-from memplan._outline import outline
+from memplan._explanation import Explanation, parse_explanation
+from memplan._library import COMMAND, ScriptMemory, native
 
 
 class LoadResult(NamedTuple):
@@ -26,33 +29,65 @@ class PlanInfo(NamedTuple):
     bound_bytes: int
 
 
+class _Run(native.Run):
+    """A context manager that can also decorate a function."""
+
+    __slots__ = ()
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def in_a_run(*arguments: Any, **named: Any) -> Any:
+            with self._copy():
+                return function(*arguments, **named)
+
+        return in_a_run
+
+
 class ModelMemory:
     """The memory of one model, shared by all threads."""
 
     def __init__(self, **options: Unpack[Options]) -> None:
-        self._memory: Any = ScriptMemory(tuple(options.items()))
+        self._adopt(ScriptMemory(tuple(options.items())))
 
-    @contextmanager
-    def run(self, *inputs: object, **named_inputs: object) -> Iterator[None]:
+    def _adopt(self, script_memory: Any) -> None:
+        self._memory = script_memory
+        self._address: int = script_memory.address()  # The extension reads it.
+        self._is_enabled: bool = script_memory.is_enabled()
+        self._entrance = make_entrance()
+
+    def __getstate__(self) -> dict[str, Any]:
+        derived = ("_address", "_is_enabled", "_entrance")
+        return {name: value for name, value in vars(self).items() if name not in derived}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._adopt(self._memory)
+
+    def run(self, /, *inputs: object, **named_inputs: object) -> _Run:
         """Serve this thread's allocations. Pass the model's inputs; only their shapes are read."""
-        run = None
-        try:
-            run = self._memory.run(outline(inputs, named_inputs))
-            yield
-        except BaseException as error:
-            if run is not None:
-                run.discard()
-            raise_if_refusal(error)
-            raise
-        run.close()
+        return _Run(self, inputs, named_inputs, None)
 
-    def predict(self, *inputs: object, **named_inputs: object) -> int | None:
+    def predict(self, /, *inputs: object, **named_inputs: object) -> int | None:
         """An upper estimate of the most tensor bytes that such a request will hold.
 
         Meta tensors will do. None if the runs so far give no basis for one.
         """
-        estimate: int | None = self._memory.predict(outline(inputs, named_inputs))
-        return estimate
+        return native.predict(self, inputs, named_inputs)
+
+    def explain(self) -> Explanation:
+        """Where the process's memory is, what keeps memplan from helping more, and what to do."""
+        return parse_explanation(*self._memory.explain())
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Draw the plans on an HTML page, as memplan report does."""
+        self.wait_for_plans()
+        with tempfile.TemporaryDirectory() as folder:
+            plans = Path(folder) / "plans.json"
+            plans.write_text(self._memory.plan_text(), encoding="utf-8")
+            command: list[Path | str] = [COMMAND, "report", plans, "--output", Path(path).absolute()]
+            result = subprocess.run(command, capture_output=True, text=True, errors="replace")
+        if result.returncode != 0:
+            raise RuntimeError(result.stderr.strip().removeprefix("memplan: "))
 
     def plans(self) -> list[PlanInfo]:
         """Those that were traced or loaded. The plans of other shapes are derived from them."""
@@ -74,3 +109,14 @@ class ModelMemory:
     def load(self, path: str | os.PathLike[str]) -> LoadResult:
         """Adopt saved plans. Raises RuntimeError, and changes nothing, for a damaged file."""
         return LoadResult(*self._memory.load(os.fspath(path)))
+
+
+def class_name_of(model: Any) -> str:
+    """The class that the user wrote, behind TorchScript or torch.compile."""
+    model = getattr(model, "_orig_mod", model)
+    name = getattr(model, "original_name", None) if hasattr(model, "_c") else None
+    return name if isinstance(name, str) else type(model).__name__
+
+
+def memory_for(model: object, options: Mapping[str, Any]) -> ModelMemory:
+    return ModelMemory(**{"name": class_name_of(model), **options})

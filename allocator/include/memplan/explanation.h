@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "memplan/export.h"
+
+namespace memplan {
+
+/// The process's resident memory, in parts that are each measured on their own.
+struct MemoryAccount {
+  std::uint64_t resident_bytes = 0;  ///< The kernel's figure, which the next five add up to.
+  std::uint64_t before_first_run_bytes = 0;
+  std::uint64_t arena_bytes = 0;  ///< Leased to the runs that are open.
+  std::uint64_t held_output_bytes = 0;
+  std::uint64_t free_pool_bytes = 0;
+  std::int64_t outside_c10_bytes = 0;   ///< Growth since the first run, outside the pool.
+  std::uint64_t kernel_code_bytes = 0;  ///< All the code that oneDNN has generated.
+};
+
+/// One reason why memplan helps a model less than it could.
+struct Finding {
+  std::string kind;  ///< A fixed name, such as "gradients".
+  std::uint64_t bytes = 0;
+  std::string cause;
+  std::string advice;
+  std::map<std::string, std::string> options;  ///< The advice, where it is to set options.
+};
+
+struct MEMPLAN_API Explanation {
+  std::string name;
+  MemoryAccount account;
+  std::vector<Finding> findings;  ///< The largest first. A healthy model has none.
+  /// The smallest kernel_cache that costs the traffic so far no time. Zero if oneDNN is not used.
+  std::uint64_t kernel_cache = 0;
+
+  std::string to_string() const;
+  /// One object, with the fields' names as keys.
+  std::string to_json() const;
+};
+
+}  // namespace memplan

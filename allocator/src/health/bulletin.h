@@ -1,0 +1,51 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "base/fork_safe_mutex.h"
+#include "base/log.h"
+#include "health/notice.h"
+
+namespace memplan::detail {
+
+/// Where `memplan exec` collects its summary, and where prometheus_client's workers share metrics.
+inline constexpr const char* exec_folder_variable = "MEMPLAN_EXEC_REPORT";
+inline constexpr const char* metrics_folder_variable = "PROMETHEUS_MULTIPROC_DIR";
+
+/// One model's notice in a mapped file, where other processes can read it however this one ends.
+/// A child of fork() gets a file of its own, and counts from zero. Thread-safe.
+class Bulletin {
+ public:
+  Bulletin(std::filesystem::path folder, std::string label, Log log);
+  Bulletin(const Bulletin&) = delete;
+  Bulletin& operator=(const Bulletin&) = delete;
+  ~Bulletin();
+
+  /// `findings` may be null, for no change. Only the first in a process makes system calls.
+  void post(const Stats& stats, const std::vector<Finding>* findings);
+  bool is_in_use() const;
+
+  /// With `only_live`, it removes those whose model or process has gone.
+  static std::vector<Notice> read_all(const std::filesystem::path& folder, bool only_live);
+
+ private:
+  struct Page;
+
+  Page* create_page() const;
+  void start_again_in_child();
+
+  const std::filesystem::path folder_;
+  const std::string label_;
+  const Log log_;
+
+  mutable ForkSafeMutex mutex_{[this] { start_again_in_child(); }};  // Guards all that follows.
+  Page* page_ = nullptr;
+  bool has_tried_ = false;
+  Stats latest_;     // Its numbers.
+  Stats inherited_;  // What the parent had counted.
+  std::string notes_;
+};
+
+}  // namespace memplan::detail

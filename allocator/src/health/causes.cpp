@@ -1,0 +1,89 @@
+#include "health/causes.h"
+
+#include <algorithm>
+#include <array>
+
+namespace memplan::detail {
+namespace {
+
+// A misfit below one part in this many of a run's bytes is not worth looking into.
+constexpr std::uint64_t negligible_share = 50;
+
+bool sizes_by_values(std::string_view op) {
+  constexpr std::array<std::string_view, 9> names = {
+      "::nonzero", "::argwhere", "::masked_select", "unique", "nms",
+      "::bincount", "::repeat_interleave", "::where", "::index"};
+  return op != "aten::nonzero_static" && !op.starts_with("aten::index_") &&
+         std::ranges::any_of(names, [&](auto name) { return op.find(name) != op.npos; });
+}
+
+// Loops and bands leave slots unused on purpose.
+std::uint64_t unused_slot_bytes(const Request& request, const RunReport& run) {
+  if (!run.replayed || run.schedule->may_loop || !run.schedule->visits.empty()) return 0;
+  if (!run.schedule->is_derived && run.schedule->plan.trace.shape.sizes != request.digest.sizes) {
+    return 0;
+  }
+  return less(run.schedule->slot_bytes, run.tally.planned_bytes + run.tally.stray_bytes());
+}
+
+// A run that only needs less than its slots deviates nowhere, so the plan's operators must tell.
+Symptom why_sizes_vary(const Request& request, const RunReport& run, std::uint64_t bytes) {
+  const bool sees_all = request.has_dims() && !request.has_unread_values;
+  const Trace* const trace = run.replayed ? &run.schedule->plan.trace
+                             : run.trace  ? &*run.trace
+                                          : nullptr;
+  std::string_view op;
+  if (run.replayed && !run.tally.by_origin().empty()) {
+    op = trace->origins[run.tally.by_origin()[0].origin].op;
+  } else if (trace != nullptr) {
+    const auto found = std::ranges::find_if(trace->origins, sizes_by_values, &Origin::op);
+    if (found != trace->origins.end()) op = found->op;
+  }
+  return {sees_all || sizes_by_values(op) ? Cause::data_dependent : Cause::hidden_shapes, bytes, 0,
+          op};
+}
+
+std::optional<Symptom> symptom_of_plan(const Request& request, const RunReport& run,
+                                       std::uint64_t max_trace_events) {
+  const Tally& tally = run.tally;
+  const std::uint64_t stray = tally.stray_bytes();
+  if (tally.count_of(Deviation::over_budget) > 0) {
+    const std::uint64_t arena = run.schedule ? run.schedule->arena_bytes + tally.output_bytes : 0;
+    return Symptom{Cause::pool_budget, stray, std::max(tally.peak_bytes, arena)};
+  }
+  if (tally.count_of(Deviation::arena_refused) > 0) return Symptom{Cause::arena_refused, stray};
+  const std::uint64_t events = 2 * tally.unplanned_allocations;
+  if (!run.replayed && (events > max_trace_events || (run.traced && !run.trace))) {
+    return Symptom{Cause::long_run, stray, events};
+  }
+  if (run.basis == Basis::provisional) return {};
+  const std::uint64_t misfit = stray + unused_slot_bytes(request, run);
+  if (misfit <= bytes_of(tally) / negligible_share) return {};
+  if (run.basis == Basis::crowded_out) return Symptom{Cause::shape_classes, misfit};
+  return why_sizes_vary(request, run, misfit);
+}
+
+}  // namespace
+
+std::optional<Symptom> symptom_of(const Request& request, const RunReport& run,
+                                  const Sightings& sightings, std::uint64_t max_trace_events) {
+  std::optional<Symptom> worst = symptom_of_plan(request, run, max_trace_events);
+  const auto consider = [&](bool holds, Cause cause, std::uint64_t bytes) {
+    if (holds && bytes > (worst ? worst->bytes : 0)) worst = Symptom{cause, bytes};
+  };
+  const Surroundings& seen = run.surroundings;
+  const std::uint64_t own = bytes_of(run.tally);
+  consider(seen.recorded_gradients, Cause::gradients, run.tally.output_bytes);
+  consider(sightings.has_forks, Cause::forked_tasks, seen.bytes_elsewhere);
+  consider(seen.was_idle && seen.bytes_elsewhere > own, Cause::other_thread, seen.bytes_elsewhere);
+  consider(true, Cause::mobile_allocator, sightings.mobile_bytes);
+  if (own > 0 || seen.had_nested_runs) return worst;
+  if (seen.is_displaced) {
+    const std::uint64_t expected = run.schedule ? run.schedule->slot_bytes : 0;
+    return Symptom{Cause::displaced_allocator, std::max(expected, sightings.mobile_bytes)};
+  }
+  const bool is_explained = worst && worst->cause < Cause::no_allocations;
+  return is_explained ? *worst : Symptom{Cause::no_allocations};
+}
+
+}  // namespace memplan::detail

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "replay/run_report.h"
+#include "sizing/request.h"
+
+namespace memplan::detail {
+
+/// What one run can show to be wrong.
+enum class Cause : std::uint8_t {
+  gradients,
+  other_thread,
+  forked_tasks,
+  mobile_allocator,
+  displaced_allocator,
+  no_allocations,
+  pool_budget,
+  arena_refused,
+  long_run,
+  shape_classes,
+  hidden_shapes,
+  data_dependent,
+};
+inline constexpr std::size_t cause_count = static_cast<std::size_t>(Cause::data_dependent) + 1;
+
+struct Symptom {
+  Cause cause;
+  std::uint64_t bytes = 0;  ///< That missed a plan for it, or that a plan set aside in vain.
+  std::uint64_t need = 0;   ///< What the option at fault would have had to be.
+  std::string_view op;      ///< It points into the run's report.
+};
+
+/// All that the run's own thread allocated.
+inline std::uint64_t bytes_of(const Tally& tally) {
+  return tally.planned_bytes + tally.unplanned_bytes + tally.output_bytes;
+}
+
+/// The worst that a completed run shows. `sightings` are from its model's latest traced run.
+std::optional<Symptom> symptom_of(const Request& request, const RunReport& run,
+                                  const Sightings& sightings, std::uint64_t max_trace_events);
+
+}  // namespace memplan::detail

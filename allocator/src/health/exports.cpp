@@ -1,0 +1,49 @@
+// The public structs as text.
+
+#include <iomanip>
+#include <sstream>
+
+#include "base/log.h"
+#include "base/units.h"
+#include "health/health_json.h"
+#include "memplan/stats.h"
+
+namespace memplan {
+
+std::string Stats::to_json() const {
+  nlohmann::json object;
+#define MEMPLAN_STAT(type, name, kind, meaning) object[#name] = name;
+#include "memplan/stat_list.h"
+#undef MEMPLAN_STAT
+  return detail::text_of_json(object);
+}
+
+std::string Explanation::to_json() const {
+  return detail::text_of_json({{"name", name},
+                               {"account", account},
+                               {"findings", findings},
+                               {"kernel_cache", kernel_cache}});
+}
+
+std::string Explanation::to_string() const {
+  using detail::in_megabytes;
+  std::ostringstream text;
+  text << detail::printable(name) << ": the process holds " << in_megabytes(account.resident_bytes)
+       << '\n';
+  const auto part = [&](auto bytes, const std::string& what) {
+    text << std::setw(12) << in_megabytes(bytes) << "  " << what << '\n';
+  };
+  part(account.before_first_run_bytes, "before the first run");
+  part(account.arena_bytes, "arenas of open runs");
+  part(account.held_output_bytes, "held outputs");
+  part(account.free_pool_bytes, "free in the pool");
+  part(account.outside_c10_bytes, "growth outside c10, of which oneDNN's code is " +
+                                      in_megabytes(account.kernel_code_bytes));
+  for (const Finding& finding : findings) {
+    text << finding.kind << ": " << finding.cause << "\n  " << finding.advice << '\n';
+  }
+  if (findings.empty()) text << "No findings.\n";
+  return text.str();
+}
+
+}  // namespace memplan

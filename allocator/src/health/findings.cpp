@@ -1,0 +1,211 @@
+#include "health/findings.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/units.h"
+
+namespace memplan::detail {
+namespace {
+
+using std::to_string;
+
+// A cause is a finding from the first of these shares of the bytes, and serious from the second.
+constexpr std::uint64_t notable_share = 10;
+constexpr std::uint64_t serious_share = 3;
+
+// In runs. Misfits are normal while plans are still being widened.
+constexpr std::uint64_t patience_for_misuse = 8;
+constexpr std::uint64_t patience_for_misfits = 64;
+
+// A pile holds at least this many requests' outputs.
+constexpr std::uint64_t min_outputs_in_pile = 8;
+constexpr std::uint64_t min_pile_bytes = 1 << 20;
+constexpr std::uint64_t min_kernel_bytes = 16 << 20;
+// From here, growth that a program may well intend gets a warning all the same.
+constexpr std::uint64_t alarming_bytes = 256 << 20;
+// With ideep's share. Growth beyond this has another cause.
+constexpr std::uint64_t max_bytes_of_a_kernel = 256 << 10;
+
+// A quarter more, since the requests so far were only a sample.
+std::uint64_t with_margin(std::uint64_t need) {
+  return need + need / 4;
+}
+
+std::string as_option(std::uint64_t bytes) {
+  return to_string(round_up(bytes, 1 << 20) >> 20) + "M";
+}
+
+Finding advising(Finding finding, const std::string& option, const std::string& value) {
+  finding.advice = "Set " + option + "=" + value + finding.advice;
+  finding.options[option] = value;
+  return finding;
+}
+
+Finding finding_of(Cause cause, const Health::Trouble& trouble, const Options& options,
+                   const Health::Summary& health, const Pool::Usage& pool) {
+  const std::uint64_t bytes = trouble.bytes / trouble.runs;
+  const std::string each =
+      in_megabytes(bytes) + " a request" + (trouble.shape.empty() ? "" : ", as for " + trouble.shape);
+  switch (cause) {
+    case Cause::gradients:
+      return {"gradients", bytes,
+              "Gradients are on, so tensors are saved for a backward pass and cannot be planned: " +
+                  each + ".",
+              "Call the model under torch.inference_mode(), or c10::InferenceMode in C++."};
+    case Cause::other_thread:
+      return {"other_thread", bytes,
+              "The run's thread waits while another thread allocates, unplanned: " + each + ".",
+              "Open the run on the thread that calls the model."};
+    case Cause::forked_tasks:
+      return {"forked_tasks", bytes,
+              "Forked tasks allocate on other threads, unplanned: " + each + ".",
+              "Replace torch.jit.fork and wait with plain calls, and serve several requests at "
+              "once instead."};
+    case Cause::mobile_allocator:
+      return {"mobile_allocator", bytes,
+              "QNNPACK or XNNPACK takes tensors from LibTorch's mobile allocator, which memplan "
+              "cannot serve: " + each + ".",
+              "Set torch.backends.quantized.engine to \"x86\" or \"onednn\" before quantising or "
+              "loading, and do not use optimize_for_mobile."};
+    case Cause::displaced_allocator:
+      return {"displaced_allocator", bytes,
+              "Another CPU allocator was installed after memplan's, and forwards nothing to it.",
+              "Install it before the first model is given to memplan, or have it forward."};
+    case Cause::no_allocations:
+      return {"no_allocations", 0, "The runs allocate no CPU tensors, so there is nothing to plan.",
+              "Call the model inside the run, and on the CPU."};
+    case Cause::pool_budget:
+      return advising({"pool_budget", bytes,
+                       "Runs need more than pool_budget allows, and use the ordinary allocator: " +
+                           each + ".",
+                       ", or memory_limit in its place."},
+                      "pool_budget",
+                      as_option(with_margin(trouble.need + std::max(pool.used_bytes,
+                                                                    pool.peak_resident_bytes))));
+    case Cause::arena_refused:
+      return {"arena_refused", bytes,
+              "The system refused an arena, and runs use the ordinary allocator: " + each + ".",
+              "Raise the limit on addresses (ulimit -v), or serve fewer requests at once."};
+    case Cause::long_run:
+      return advising({"long_run", bytes,
+                       "Runs pass max_trace_events, and are not planned: " + each + ".",
+                       ", or open a run around each step."},
+                      "max_trace_events",
+                      to_string(with_margin(std::max(trouble.need, options.max_trace_events)) + 1));
+    case Cause::shape_classes:
+      return advising({"shape_classes", bytes,
+                       "There are more kinds of request than max_plans, so plans fit poorly or not "
+                       "at all: " + each + ".",
+                       ", or give requests the same nesting, dtypes and ranks."},
+                      "max_plans",
+                      to_string(std::max(2 * options.max_plans, health.distinct_shapes)));
+    case Cause::hidden_shapes:
+      return {"hidden_shapes", bytes,
+              "Sizes follow something that memplan cannot see in the inputs, such as a number, "
+              "text or a NumPy array, so plans fit poorly: " + each + ".",
+              "Make the tensors before the run, and pass them as its inputs."};
+    case Cause::data_dependent:
+      break;
+  }
+  const std::string op = trouble.op.empty() ? "an operator" : trouble.op;
+  return {"data_dependent", bytes,
+          "Sizes depend on the data from " + op + " on, so plans fit poorly: " + each + ".",
+          "Give that step a fixed size, with a mask, topk or padding, or move it out of the run."};
+}
+
+std::optional<Diagnosis> diagnose_pile(const Health::Summary& health, const Pool::Usage& pool) {
+  if (!health.held_before_piling) return {};
+  const std::uint64_t bytes = less(pool.used_bytes - pool.leased_bytes, *health.held_before_piling);
+  const std::uint64_t of_a_request = health.recent.output_bytes / health.recent.runs;
+  if (bytes < std::max(min_pile_bytes, min_outputs_in_pile * of_a_request)) return {};
+  return Diagnosis{{"held_outputs", bytes,
+                    "Tensors from finished runs pile up: " + in_megabytes(bytes) + " so far.",
+                    "Drop outputs once they are used. A view keeps its whole tensor, so clone() "
+                    "the part that you keep."},
+                   bytes >= alarming_bytes ? std::optional(patience_for_misuse) : std::nullopt};
+}
+
+// A refusal is loud enough, and waiting is what a limit is for. So there is no warning.
+Diagnosis diagnose_limit(const Gate::Shortfall& shortfall) {
+  return {advising({"memory_limit", shortfall.demand_bytes,
+                    "Under memory_limit, " + to_string(shortfall.refusals) +
+                        " recent requests were refused and " + to_string(shortfall.waits) +
+                        " waited for memory. The largest asked for " +
+                        in_megabytes(shortfall.demand_bytes) + ".",
+                    " or more if the container has the room, or split large requests."},
+                   "memory_limit",
+                   as_option(shortfall.limit_needed + with_margin(shortfall.demand_bytes) -
+                             shortfall.demand_bytes))};
+}
+
+std::optional<Diagnosis> diagnose_kernels(const Circumstances& circumstances) {
+  const KernelNeeds::Estimate& kernels = circumstances.kernels;
+  const std::uint64_t cached = std::min(kernels.made, circumstances.kernel_capacity);
+  // Where shapes repeat, a cache that holds them all is doing its job.
+  const bool is_free = 2 * kernels.wanted <= cached;
+  const bool churns = kernels.made >= 2 * circumstances.kernel_capacity &&
+                      circumstances.kernel_capacity >= KernelNeeds::full_cache;
+  if (cached == 0 || !(is_free || churns)) return {};
+  const std::uint64_t value = is_free ? kernels.wanted : kernels.least;
+  const std::uint64_t held =
+      std::min(circumstances.growth_outside_pool, cached * max_bytes_of_a_kernel);
+  const std::uint64_t saving = held / cached * less(cached, value);
+  if (saving < min_kernel_bytes) return {};
+  const std::string cost =
+      is_free ? " at no cost in time."
+              : ". Up to " + to_string(std::lround(100 * kernels.repeating_share)) +
+                    "% more requests would then make their kernels again, unless you round "
+                    "sizes up to a few values.";
+  return Diagnosis{
+      advising({"kernel_cache", saving,
+                "oneDNN keeps kernels for each new shape, and the process has grown by " +
+                    in_megabytes(circumstances.growth_outside_pool) + " outside c10.",
+                " before the first request, which saves about " + in_megabytes(saving) + cost},
+               "kernel_cache", to_string(value)),
+      is_free && saving >= alarming_bytes ? std::optional(patience_for_misuse) : std::nullopt};
+}
+
+}  // namespace
+
+bool is_conclusive(Cause cause) {
+  return cause == Cause::pool_budget || cause == Cause::arena_refused || cause == Cause::long_run ||
+         cause == Cause::displaced_allocator;
+}
+
+std::vector<Diagnosis> diagnose(const Options& options, const Health::Summary& health,
+                                const Circumstances& circumstances) {
+  const Health::Window& recent = health.recent;
+  std::vector<Diagnosis> all;
+  if (!options.enabled) {
+    all.push_back({{"disabled", 0, "memplan is switched off.",
+                    "Leave out enabled=False, and unset MEMPLAN_ENABLED."}});
+  } else if (circumstances.shortfall) {
+    all.push_back(diagnose_limit(*circumstances.shortfall));
+  } else if (recent.runs == 0) {
+    all.push_back({{"no_runs", 0, "No run has finished.",
+                    "If requests were served, they did not pass through a run. In Python, name "
+                    "the method that they call in methods=."}});
+  }
+  for (std::size_t index = 0; index < cause_count; ++index) {
+    const auto cause = static_cast<Cause>(index);
+    const Health::Trouble& trouble = recent.troubles[index];
+    const auto reaches = [&](std::uint64_t share) {
+      if (cause == Cause::no_allocations) return trouble.runs == recent.runs;
+      return is_conclusive(cause) || trouble.bytes > recent.bytes / share;
+    };
+    if (trouble.runs == 0 || !reaches(notable_share)) continue;
+    Diagnosis& diagnosis = all.emplace_back();
+    diagnosis.finding = finding_of(cause, trouble, options, health, circumstances.pool);
+    if (!reaches(serious_share)) continue;
+    diagnosis.patience = is_conclusive(cause)            ? 0
+                         : cause >= Cause::shape_classes ? patience_for_misfits
+                                                         : patience_for_misuse;
+  }
+  if (auto pile = diagnose_pile(health, circumstances.pool)) all.push_back(*std::move(pile));
+  if (auto kernels = diagnose_kernels(circumstances)) all.push_back(*std::move(kernels));
+  std::ranges::stable_sort(all, std::greater(), [](const auto& one) { return one.finding.bytes; });
+  return all;
+}
+
+}  // namespace memplan::detail

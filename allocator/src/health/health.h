@@ -1,0 +1,77 @@
+#pragma once
+
+#include <array>
+#include <string>
+#include <vector>
+
+#include "base/fork_safe_mutex.h"
+#include "health/causes.h"
+#include "health/kernel_needs.h"
+
+namespace memplan::detail {
+
+/// What one model's recent runs have shown. Thread-safe.
+class Health {
+ public:
+  static constexpr std::uint64_t runs_in_window = 8;
+
+  /// The runs that showed one cause.
+  struct Trouble {
+    std::uint64_t runs = 0;
+    std::uint64_t bytes = 0;
+    std::uint64_t need = 0;  ///< The most.
+    std::string op;
+    std::string shape;  ///< Of one of them. Empty if it had no inputs.
+  };
+
+  /// Sums over some completed runs.
+  struct Window {
+    std::uint64_t runs = 0;
+    std::uint64_t bytes = 0;
+    std::uint64_t planned_bytes = 0;
+    std::uint64_t unplanned_bytes = 0;
+    std::uint64_t output_bytes = 0;
+    std::array<Trouble, cause_count> troubles;
+  };
+
+  struct Summary {
+    Window recent;
+    std::uint64_t distinct_shapes = 0;
+    /// What tensors held in the pool before that began to rise run after run, if it has.
+    std::optional<std::uint64_t> held_before_piling;
+  };
+
+  explicit Health(std::uint64_t max_trace_events) : max_trace_events_(max_trace_events) {}
+
+  struct Progress {
+    std::uint64_t runs = 0;
+    std::optional<Cause> cause;  ///< Of this run.
+  };
+  /// For a completed run.
+  Progress add(const Request& request, const RunReport& run);
+  /// After every runs_in_window runs: what tensors now hold in the pool.
+  void note_held(std::uint64_t bytes);
+  void note_stored(const Trace& trace);
+
+  Summary summary() const;
+  double recent_planned_share() const;
+  KernelNeeds::Estimate kernels() const;
+
+ private:
+  static constexpr std::size_t windows_kept = 4;
+
+  Window& window_of(std::uint64_t run) { return windows_[run / runs_in_window % windows_kept]; }
+
+  const std::uint64_t max_trace_events_;
+
+  mutable ForkSafeMutex mutex_;  // Guards all that follows.
+  std::array<Window, windows_kept> windows_;
+  std::uint64_t runs_ = 0;
+  Sightings sightings_;
+  KernelNeeds kernels_;
+  std::uint64_t held_ = 0;
+  std::uint64_t held_before_rise_ = 0;
+  std::uint64_t rising_windows_ = 0;
+};
+
+}  // namespace memplan::detail

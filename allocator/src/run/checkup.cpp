@@ -1,0 +1,115 @@
+#include "run/checkup.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+
+#include "health/account.h"
+#include "limit/kernel_cache.h"
+
+namespace memplan::detail {
+namespace {
+
+// A model that shows nothing wrong is looked at this seldom, for what grows slowly.
+constexpr std::uint64_t runs_between_routine_reviews = 256;
+
+std::vector<Finding> findings_of(std::vector<Diagnosis> all) {
+  std::vector<Finding> findings;
+  findings.reserve(all.size());
+  for (Diagnosis& diagnosis : all) findings.push_back(std::move(diagnosis.finding));
+  return findings;
+}
+
+}  // namespace
+
+Checkup::Checkup(Runtime& runtime, const Options& options, const Gate::Member& member,
+                 std::function<Stats()> read_stats)
+    : runtime_(runtime),
+      options_(options),
+      member_(member),
+      read_stats_(std::move(read_stats)),
+      log_(options),
+      health_(options.max_trace_events),
+      label_(runtime.roster.reserve(name_in(options))) {
+  for (const char* variable : {exec_folder_variable, metrics_folder_variable}) {
+    const char* const folder = std::getenv(variable);
+    if (folder != nullptr && *folder != '\0') {
+      bulletins_.emplace_back(std::filesystem::absolute(folder), label_, log_);
+    }
+  }
+}
+
+Checkup::~Checkup() {
+  runtime_.roster.remove(label_);
+}
+
+void Checkup::note_first_run() {
+  before_first_run_.store(resident_outside(runtime_.pool) + runtime_.pool.unwritten_bytes(),
+                          std::memory_order_relaxed);
+  kernel_capacity_.store(kernel_cache_in_force().value_or(KernelNeeds::full_cache),
+                         std::memory_order_relaxed);
+}
+
+void Checkup::note_finished(const Request& request, const RunReport& run) {
+  if (!run.completed) return post(false);
+  const auto [runs, cause] = health_.add(request, run);
+  const bool ends_window = runs % Health::runs_in_window == 0;
+  if (ends_window) {
+    const Pool::Usage usage = runtime_.pool.usage();
+    health_.note_held(usage.used_bytes - usage.leased_bytes);
+  }
+  const bool is_routine = runs % runs_between_routine_reviews == 0;
+  if (!has_warned_.load(std::memory_order_relaxed) &&
+      (is_routine || (cause && (ends_window || is_conclusive(*cause))))) {
+    warn_if_lasting(diagnoses(), runs);
+  }
+  post(is_routine || std::has_single_bit(runs));
+}
+
+void Checkup::warn_if_lasting(const std::vector<Diagnosis>& all, std::uint64_t runs) {
+  const auto serious =
+      std::ranges::find_if(all, [](const Diagnosis& one) { return one.patience.has_value(); });
+  std::uint64_t since = serious_since_.load(std::memory_order_relaxed);
+  since = serious == all.end() ? 0 : since == 0 ? runs : since;
+  serious_since_.store(since, std::memory_order_relaxed);
+  if (since == 0 || runs < since + *serious->patience) return;
+  if (!has_warned_.exchange(true, std::memory_order_relaxed)) {
+    log_.warn(in_one_line(serious->finding));
+    post(true);
+  }
+}
+
+void Checkup::post(bool with_findings) {
+  if (bulletins_.empty()) return;
+  const Stats stats = read_stats_();
+  const std::vector<Finding> found = with_findings ? findings() : std::vector<Finding>();
+  for (Bulletin& bulletin : bulletins_) bulletin.post(stats, with_findings ? &found : nullptr);
+}
+
+void Checkup::repost() {
+  if (std::ranges::any_of(bulletins_, &Bulletin::is_in_use)) post(true);
+}
+
+std::vector<Diagnosis> Checkup::diagnoses() const {
+  Circumstances circumstances{runtime_.pool.usage(), member_.shortfall()};
+  const std::uint64_t before = before_first_run_.load(std::memory_order_relaxed);
+  if (before > 0 && health_.kernels().made > 0) {
+    circumstances.kernels = runtime_.roster.kernels();
+    circumstances.kernel_capacity = kernel_capacity_.load(std::memory_order_relaxed);
+    circumstances.growth_outside_pool = less(resident_outside(runtime_.pool), before);
+  }
+  return diagnose(options_, health_.summary(), circumstances);
+}
+
+std::vector<Finding> Checkup::findings() const {
+  return findings_of(diagnoses());
+}
+
+Explanation Checkup::explain() const {
+  const std::uint64_t before = before_first_run_.load(std::memory_order_relaxed);
+  return {name_in(options_),
+          account_of(runtime_.pool, before > 0 ? std::optional(before) : std::nullopt), findings(),
+          runtime_.roster.kernels().wanted};
+}
+
+}  // namespace memplan::detail

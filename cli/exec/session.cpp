@@ -1,0 +1,72 @@
+#include "exec/session.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+
+#include "exec_report.h"
+#include "health/bulletin.h"
+#include "installation.h"
+#include "mallocs.h"
+#include "memplan/error.h"
+
+namespace memplan::cli {
+namespace {
+
+static_assert(std::string_view(detail::exec_report_variable) == detail::exec_folder_variable);
+
+void merge(ExecReport::Model& sum, const detail::Notice& part, bool is_new_process) {
+  Stats& stats = sum.notice.stats;
+  if (part.stats.runs * sum.processes >= stats.runs) sum.notice.findings = part.findings;
+  detail::for_each_number([&](auto field, auto /*name*/, detail::StatKind kind, auto /*meaning*/) {
+    stats.*field = kind == detail::StatKind::counter ? stats.*field + part.stats.*field
+                                                     : std::max(stats.*field, part.stats.*field);
+  });
+  sum.processes += is_new_process ? 1 : 0;
+}
+
+}  // namespace
+
+ExecSession::ExecSession()
+    : folder_(std::filesystem::absolute(std::filesystem::temp_directory_path()) /
+              "memplan-exec-XXXXXX") {
+  if (mkdtemp(folder_.data()) == nullptr) throw Error("cannot create " + folder_);
+}
+
+ExecSession::~ExecSession() {
+  std::error_code ignored;
+  std::filesystem::remove_all(folder_, ignored);
+}
+
+Variables ExecSession::added_to(Variables variables) const {
+  std::string& preloads = variables.try_emplace("LD_PRELOAD", inherited("LD_PRELOAD")).first->second;
+  preloads = preloading(preload_library(), preloads);
+  if (const auto package = python_package()) {
+    const std::string others = inherited("PYTHONPATH");
+    variables["PYTHONPATH"] = (*package / "_site").string() + (others.empty() ? "" : ":" + others);
+  }
+  variables[detail::exec_report_variable] = folder_;
+  return variables;
+}
+
+ExecReport ExecSession::report() const {
+  ExecReport report;
+  std::ifstream events(folder_ + detail::exec_events_file);
+  for (std::string line; std::getline(events, line);) {
+    report.has_libtorch |= line[0] == detail::exec_attached;
+    if (line[0] == detail::exec_refused) report.refusals.insert(line.substr(1));
+  }
+  int last_process = 0;
+  for (const detail::Notice& notice : detail::Bulletin::read_all(folder_, false)) {
+    if (report.models.empty() || report.models.back().notice.label != notice.label) {
+      report.models.push_back({{notice.label}});
+      last_process = 0;
+    }
+    merge(report.models.back(), notice, std::exchange(last_process, notice.process) != notice.process);
+  }
+  std::ranges::stable_sort(report.models, std::greater(),
+                           [](const ExecReport::Model& model) { return model.notice.stats.runs; });
+  return report;
+}
+
+}  // namespace memplan::cli

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <set>
+
+#include "health/notice.h"
+#include "process.h"
+
+namespace memplan::cli {
+
+/// What the processes of one program said.
+struct ExecReport {
+  struct Model {
+    detail::Notice notice;  ///< Counts are summed, and the rest is the most of any process.
+    int processes = 0;
+  };
+
+  std::vector<Model> models;  ///< The busiest first.
+  std::set<std::string> refusals;
+  bool has_libtorch = false;
+};
+
+/// Has a program's models planned, and keeps what they report until it is destroyed.
+class ExecSession {
+ public:
+  ExecSession();
+  ExecSession(const ExecSession&) = delete;
+  ExecSession& operator=(const ExecSession&) = delete;
+  ~ExecSession();
+
+  /// The variables to run the program with.
+  Variables added_to(Variables variables) const;
+  ExecReport report() const;
+
+ private:
+  std::string folder_;
+};
+
+}  // namespace memplan::cli

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "process.h"
+
+namespace memplan::cli {
+
+/// Runs a program as if it were the command itself, and returns its wait status.
+int run_and_relay_signals(const std::vector<std::string>& command, const Variables& variables);
+
+/// Exits as that program did.
+[[noreturn]] void end_as(int status);
+
+}  // namespace memplan::cli

@@ -1,0 +1,65 @@
+#include "exec/summary.h"
+
+#include "health/findings.h"
+#include "installation.h"
+#include "units.h"
+
+namespace memplan::cli {
+namespace {
+
+constexpr std::size_t max_models_listed = 20;
+
+void print_model(const ExecReport::Model& model, std::ostream& out) {
+  const Stats& stats = model.notice.stats;
+  const std::string start = "memplan: " + detail::printable(model.notice.label) + ": ";
+  out << start << stats.runs << " runs";
+  if (model.processes > 1) out << " in " << model.processes << " processes";
+  out << ", " << stats.runs_replayed << " replayed, ";
+  if (stats.planned_bytes + stats.unplanned_bytes == 0) {
+    out << "nothing to plan";
+  } else {
+    out << percent(planned_share(static_cast<double>(stats.planned_bytes),
+                                 static_cast<double>(stats.unplanned_bytes)))
+        << " of bytes planned (" << percent(stats.recent_planned_share) << " lately), arena "
+        << megabytes(stats.arena_bytes) << ", " << stats.deviations << " deviations";
+  }
+  if (stats.waits > 0 || stats.refusals > 0) {
+    out << ", " << stats.waits << " waits of " << fixed(stats.wait_seconds, 2) << " s in all, "
+        << stats.refusals << " refusals";
+  }
+  out << '\n';
+  for (const Finding& finding : model.notice.findings) {
+    out << start << detail::printable(detail::in_one_line(finding)) << '\n';
+  }
+}
+
+}  // namespace
+
+std::vector<std::string> obstacles_in(const ExecReport& report) {
+  const std::string start =
+      report.models.empty() ? "nothing was planned: " : "not all was planned: ";
+  std::vector<std::string> obstacles;
+  obstacles.reserve(report.refusals.size());
+  for (const std::string& reason : report.refusals) obstacles.push_back(start + reason);
+  if (!obstacles.empty() || !report.models.empty()) return obstacles;
+  if (!report.has_libtorch) return {start + "the program used no shared LibTorch"};
+  return {start + "the program made no TorchScript call" +
+          (python_package() ? " and called no nn.Module. A direct call of forward is not seen, "
+                              "and nor is a Python that runs with -I, -E or -S"
+                            : ", and eager models need a memplan with its Python package")};
+}
+
+void print_summary(const ExecReport& report, std::ostream& out) {
+  std::uint64_t other_runs = 0;
+  for (std::size_t index = 0; index < report.models.size(); ++index) {
+    if (index < max_models_listed) print_model(report.models[index], out);
+    if (index >= max_models_listed) other_runs += report.models[index].notice.stats.runs;
+  }
+  if (report.models.size() > max_models_listed) {
+    out << "memplan: and " << report.models.size() - max_models_listed << " more models, with "
+        << other_runs << " runs\n";
+  }
+  for (const std::string& obstacle : obstacles_in(report)) out << "memplan: " << obstacle << '\n';
+}
+
+}  // namespace memplan::cli

@@ -1,0 +1,62 @@
+"""What explain() returns."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+
+
+@dataclass(frozen=True)
+class MemoryAccount:
+    """The process's resident memory. The five after the kernel's figure add up to it."""
+
+    resident_bytes: int
+    before_first_run_bytes: int
+    arena_bytes: int
+    held_output_bytes: int
+    free_pool_bytes: int
+    outside_c10_bytes: int
+    kernel_code_bytes: int
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One reason why memplan helps less than it could."""
+
+    kind: str
+    bytes: int
+    cause: str
+    advice: str
+    options: dict[str, str]  # The advice, where it is to set options.
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    """It prints as a short text, and is a sequence of its findings, the largest first."""
+
+    name: str
+    account: MemoryAccount
+    findings: list[Finding]
+    kernel_cache: int  # The smallest that costs no time. Zero if oneDNN is not used.
+    _text: str = field(compare=False)
+
+    def __repr__(self) -> str:
+        return self._text.rstrip("\n")
+
+    def __len__(self) -> int:
+        return len(self.findings)
+
+    def __iter__(self) -> Iterator[Finding]:
+        return iter(self.findings)
+
+    def __getitem__(self, index: int) -> Finding:
+        return self.findings[index]
+
+    def to_json(self) -> str:
+        return json.dumps({name: value for name, value in asdict(self).items() if name != "_text"})
+
+
+def parse_explanation(document: str, text: str) -> Explanation:
+    fields = json.loads(document)
+    account = MemoryAccount(**fields["account"])
+    findings = [Finding(**finding) for finding in fields["findings"]]
+    return Explanation(fields["name"], account, findings, fields["kernel_cache"], text)
