@@ -2,15 +2,21 @@ find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 # The page's files are compiled into the command.
-foreach(file page.css elements.js arena.js comparison.js page.js)
-  string(REPLACE . _ variable ${file})
-  file(READ report/${file} ${variable})
+set(page_script)
+foreach(file page.css elements.js plots.js arena_view.js arena_drawing.js arena_controls.js
+    arena.js plans.js overview.js comparison.js page.js)
+  file(READ report/${file} text)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS report/${file})
+  if(file STREQUAL page.css)
+    set(page_style "${text}")
+  else()
+    string(APPEND page_script "${text}\n")
+  endif()
 endforeach()
 configure_file(report/page_template.h.in page_template.h @ONLY)
 
 # What the command shares with its worker, the tests and the fuzzers.
-add_library(memplan_cli_common STATIC compare/statistics.cpp input_spec.cpp)
+add_library(memplan_cli_common STATIC compare/statistics.cpp input_spec.cpp resident.cpp)
 memplan_configure(memplan_cli_common)
 target_include_directories(memplan_cli_common PUBLIC .)
 target_link_libraries(memplan_cli_common
@@ -20,9 +26,14 @@ target_link_libraries(memplan_cli_common
 add_executable(memplan_cli
   compare.cpp
   compare/arms.cpp
-  compare/measure.cpp
+  compare/contest.cpp
+  compare/figures.cpp
+  compare/model_contest.cpp
+  compare/program_contest.cpp
+  compare/requirements.cpp
   compare/results.cpp
   compare/table.cpp
+  compare/verdict.cpp
   embed.cpp
   exec.cpp
   exec/session.cpp
@@ -37,6 +48,7 @@ add_executable(memplan_cli
   process.cpp
   report.cpp
   report/chrome_trace.cpp
+  report/origins.cpp
   report/page.cpp
   search_monitor.cpp
   size.cpp
@@ -57,17 +69,22 @@ target_link_libraries(memplan_cli PRIVATE memplan_cli_common memplan_layer_healt
 target_compile_options(memplan_cli PRIVATE -O1)
 
 if(MEMPLAN_WITH_TORCH)
+  add_library(memplan_malloc_facts SHARED worker/malloc_facts.cpp)
+  memplan_configure(memplan_malloc_facts)
+  target_include_directories(memplan_malloc_facts PRIVATE . ../planner/include)
+  target_link_libraries(memplan_malloc_facts PRIVATE torch Threads::Threads ${CMAKE_DL_LIBS})
+
   add_executable(memplan_worker
     worker/main.cpp
     worker/model.cpp
-    worker/process_facts.cpp
     worker/requests.cpp
     worker/server.cpp
     worker/sizer.cpp)
   memplan_configure(memplan_worker)
   set_target_properties(memplan_worker PROPERTIES OUTPUT_NAME memplan-worker)
   target_compile_options(memplan_worker PRIVATE -O1)
-  target_link_libraries(memplan_worker PRIVATE memplan_cli_common memplan::memplan ${CMAKE_DL_LIBS})
+  target_link_libraries(memplan_worker
+    PRIVATE memplan_cli_common memplan_malloc_facts memplan::memplan ${CMAKE_DL_LIBS})
   add_dependencies(memplan_cli memplan_worker memplan_preload)
 endif()
 if(TARGET memplan_native)

@@ -1,82 +1,174 @@
 #include <CLI/CLI.hpp>
+#include <chrono>
 #include <iostream>
 
 #include "commands.h"
+#include "compare/contest.h"
+#include "compare/requirements.h"
 #include "compare/results.h"
 #include "compare/table.h"
-#include "option_flags.h"
 #include "memplan/error.h"
 #include "memplan/files.h"
 #include "model_options.h"
+#include "option_flags.h"
 #include "report/page.h"
 #include "whole_file.h"
 
 namespace memplan::cli {
 namespace {
 
+using nlohmann::json;
+
+// Above those of `memplan plan`.
+constexpr int exit_requirement_missed = 4;
+constexpr int first_rounds_of_a_model = 30;
+constexpr int first_rounds_of_a_program = 5;
+
 struct CompareArguments {
   Job job{.task = "serve"};
   Method method;
+  std::optional<double> time_budget;
   std::vector<std::string> against;
+  std::vector<std::string> requirements;
   Variables limits;
+  std::string baseline_path;
   std::string json_path;
   std::string html_path;
 };
 
-void write_page(const std::string& path, const nlohmann::json& results, const Measured& memplan) {
-  std::vector<BufferSet> sets;
-  if (memplan.status == "ok") {
-    for (Plan& plan : parse_plans(memplan.plans)) {
-      sets.push_back(buffer_set_of(std::move(plan.trace)));
-      sets.back().offsets = std::move(plan.offsets);
-    }
-  }
-  write_whole_file(path, render_page(results["model"], sets, results));
-}
-
-void compare(CompareArguments arguments) {
-  const bool shapes_vary = check_inputs(arguments.job);
+std::vector<Arm> arms_of(const CompareArguments& arguments, bool is_program) {
   check_option_flags(arguments.limits);
-  std::vector<Arm> arms = arms_for(arguments.against);
+  std::vector<Arm> arms =
+      arms_for(is_program && arguments.against.empty()
+                   ? std::vector<std::string>{"tcmalloc", "jemalloc", "mimalloc"}
+                   : arguments.against);
+  if (is_program) std::erase_if(arms, [](const Arm& arm) { return arm.use_static_runtime; });
   for (Arm& arm : arms) {
     if (arm.use_memplan) arm.variables.insert(arguments.limits.begin(), arguments.limits.end());
   }
-  if (!arguments.json_path.empty()) check_writable(arguments.json_path);
-  if (!arguments.html_path.empty()) check_writable(arguments.html_path);
-  Method& method = arguments.method;
+  return arms;
+}
+
+std::unique_ptr<Contest> contest_for(CompareArguments& arguments, const std::vector<Arm>& arms,
+                                     const std::vector<std::string>& program) {
+  Method method = arguments.method;
+  Job& job = arguments.job;
+  if (!program.empty()) {
+    if (!job.model.empty() || !job.input_specs.empty() || !job.input_files.empty()) {
+      throw Error("give a model with its inputs, or a program after --, and not both");
+    }
+    if (method.rounds == 0) method.rounds = first_rounds_of_a_program;
+    return program_contest(program, arms, method);
+  }
+  const bool shapes_vary = resolve_inputs(job);
+  if (method.rounds == 0) method.rounds = first_rounds_of_a_model;
   if (method.processes > method.rounds) throw Error("--processes must not exceed --rounds");
   // With varying shapes, memory takes a long stream of requests to level off.
   if (method.processes == 0 && shapes_vary) method.processes = 1;
   if (method.warm_up_requests == 0) {
-    method.warm_up_requests = std::max(shapes_vary ? 200 : 10, 4 * arguments.job.workers);
+    method.warm_up_requests = std::max(shapes_vary ? 200 : 10, 4 * job.workers);
   }
-  method.fetch_plans = !arguments.html_path.empty();
+  return model_contest(job, arms, method);
+}
 
-  const std::vector<Measured> measured = measure(arguments.job, arms, method);
-  const nlohmann::json results = results_of(arguments.job, measured, shapes_vary);
-  print_comparison(results, std::cout);
-  if (!arguments.json_path.empty()) write_whole_file(arguments.json_path, to_line(results));
-  if (!arguments.html_path.empty()) write_page(arguments.html_path, results, measured[1]);
-  if (measured[1].status != "ok") throw Error("memplan's arm failed");
-  for (const nlohmann::json& arm : results["arms"]) {
-    if (arm.value("outputs", "") == "different") {
-      throw Error("the outputs of " + arm["name"].get<std::string>() +
-                  " differ from the default's");
+std::vector<Requirement> requirements_of(const CompareArguments& arguments,
+                                         const std::vector<Arm>& arms, bool is_program) {
+  std::vector<Requirement> requirements;
+  for (const std::string& text : arguments.requirements) {
+    const Requirement& added = requirements.emplace_back(text);
+    if (std::ranges::count(arms, added.arm, &Arm::name) == 0 ||
+        (added.arm == "default" && arguments.baseline_path.empty())) {
+      throw Error("--require '" + text + "': no arm " + added.arm + " is compared with the default");
+    }
+    const std::string_view name = added.measure->name;
+    if ((name == "idle_rss" && (is_program || arguments.method.idle_seconds == 0)) ||
+        (name == "steady_rss" && is_program)) {
+      throw Error("--require '" + text + "': this comparison does not measure that");
     }
   }
+  return requirements;
+}
+
+void check_outputs(const CompareArguments& arguments, std::vector<std::string> inputs) {
+  std::ranges::copy(files_read_by(arguments.job), std::back_inserter(inputs));
+  if (!arguments.json_path.empty()) check_output(arguments.json_path, inputs);
+  inputs.insert(inputs.end(), {arguments.json_path, arguments.baseline_path});
+  if (!arguments.html_path.empty()) check_output(arguments.html_path, inputs);
+}
+
+void write_page(const std::string& path, const json& results, const std::string& plans) {
+  std::vector<BufferSet> sets;
+  for (Plan& plan : plans.empty() ? std::vector<Plan>() : parse_plans(plans)) {
+    sets.push_back(buffer_set_of(std::move(plan.trace)));
+    sets.back().offsets = std::move(plan.offsets);
+  }
+  write_whole_file(path, render_page(results["model"], sets, results));
+}
+
+void fail_if_wrong(const json& results) {
+  if (results["arms"][1]["status"] != "ok") throw Error("memplan's arm failed");
+  for (const json& arm : results["arms"]) {
+    if (arm.value("outputs", "") == "different") {
+      throw Error("the outputs of " + arm["name"].get<std::string>() + " differ from the default's");
+    }
+  }
+  bool is_missed = false;
+  for (const json& requirement : results["requirements"]) {
+    if (requirement["outcome"] == "not measured") throw Error(describe_outcome(requirement));
+    if (requirement["outcome"] != "missed") continue;
+    std::cerr << "memplan: " << describe_outcome(requirement) << '\n';
+    is_missed = true;
+  }
+  if (is_missed) throw CLI::RuntimeError(exit_requirement_missed);
+}
+
+void compare(CompareArguments arguments, const std::vector<std::string>& program) {
+  const std::vector<Arm> arms = arms_of(arguments, !program.empty());
+  const std::vector<Requirement> requirements = requirements_of(arguments, arms, !program.empty());
+  const json baseline =
+      arguments.baseline_path.empty() ? json() : read_baseline(arguments.baseline_path, requirements);
+  const double budget = arguments.time_budget.value_or(arguments.method.rounds > 0 ? 0 : 120);
+  std::unique_ptr<Contest> contest = contest_for(arguments, arms, program);
+  check_outputs(arguments, program);
+
+  const auto results_so_far = [&] {
+    json results = results_of(contest->subject(), contest->results());
+    results["requirements"] = judge(requirements, results, baseline);
+    return results;
+  };
+  // With requirements, they are the question.
+  const auto can_tell = [&](const json& results) {
+    const json& outcomes = results["requirements"];
+    if (outcomes.empty()) return results["is_conclusive"].get<bool>();
+    return std::none_of(outcomes.begin(), outcomes.end(),
+                        [](const json& one) { return one["outcome"] == "inconclusive"; });
+  };
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::duration<double>(budget);
+  contest->run_first_rounds();
+  while (std::chrono::steady_clock::now() < deadline && !can_tell(results_so_far())) {
+    contest->run_more_rounds();
+  }
+  contest->finish();
+  const json results = results_so_far();
+  const std::string plans = arguments.html_path.empty() ? "" : contest->plans();
+  contest.reset();
+
+  print_comparison(results, std::cout);
+  std::cout.flush();
+  if (!arguments.json_path.empty()) write_whole_file(arguments.json_path, to_line(results));
+  if (!arguments.html_path.empty()) write_page(arguments.html_path, results, plans);
+  fail_if_wrong(results);
 }
 
 }  // namespace
 
-void add_compare_command(CLI::App& app) {
+void add_compare_command(CLI::App& app, const std::vector<std::string>& program) {
   auto* const command = app.add_subcommand(
-      "compare", "Measure a model with and without memplan, and beside its peers");
+      "compare", "Measure a model or a program with and without memplan, and beside its peers");
+  command->footer("For a whole program: memplan compare [OPTIONS] -- COMMAND [ARGUMENT...]");
   const auto arguments = std::make_shared<CompareArguments>();
   add_model_options(*command, arguments->job);
-  command
-      ->add_option("--against", arguments->against,
-                   "More arms: jemalloc, jemalloc-tuned, tcmalloc, mimalloc, glibc-tuned, "
-                   "static-runtime, all, default, memplan+ARM, or the path of a malloc library")
+  command->add_option("--against", arguments->against, "More arms: " + peer_names())
       ->type_name("LIST")
       ->delimiter(',')
       ->allow_extra_args(false);
@@ -87,21 +179,44 @@ void add_compare_command(CLI::App& app) {
       ->add_option("--warm-up", arguments->method.warm_up_requests,
                    "Requests before the rounds (default: 10, or 200 if shapes vary)")
       ->check(CLI::Range(1, 1'000'000));
-  command->add_option("--rounds", arguments->method.rounds, "More rounds narrow the intervals")
-      ->check(CLI::Range(2, 100'000))
-      ->capture_default_str();
+  command
+      ->add_option("--rounds", arguments->method.rounds,
+                   "Exactly this many (default: 30, or 5 of a program, and more until it can tell)")
+      ->check(CLI::Range(2, 100'000));
+  command
+      ->add_option("--time-budget", arguments->time_budget,
+                   "No rounds are added after this long (default: 120, or 0 with --rounds)")
+      ->type_name("SECONDS")
+      ->check(seconds_up_to(86'400));
   command
       ->add_option("--processes", arguments->method.processes,
-                   "Processes that share each arm's rounds (default: 5, or 1 if shapes vary, "
+                   "Processes that share each arm's first rounds (default: 5, or 1 if shapes vary, "
                    "starting is slow or there are under 10 rounds)")
       ->check(CLI::Range(1, 1000));
   command->add_option("--round-seconds", arguments->method.round_seconds, "Each arm's turn")
-      ->check(CLI::Range(0.0, 60.0))
+      ->check(seconds_up_to(60))
       ->capture_default_str();
+  command
+      ->add_option("--idle-seconds", arguments->method.idle_seconds,
+                   "How long the arms rest before their idle RSS is read. 0 leaves that out")
+      ->check(seconds_up_to(3600))
+      ->capture_default_str();
+  auto* const require =
+      command
+          ->add_option("--require", arguments->requirements,
+                       "Such as 'peak_rss<=0.9': exit 4 if memplan's ratio to the default clearly "
+                       "misses it. May be repeated")
+          ->type_name("TEST")
+          ->allow_extra_args(false);
+  command
+      ->add_option("--baseline", arguments->baseline_path,
+                   "Require ratios to memplan's figures in this earlier --json result")
+      ->type_name("FILE")
+      ->needs(require);
   command->add_option("--json", arguments->json_path, "Also write the results as JSON");
   command->add_option("--html", arguments->html_path, "Also write a page with charts");
   add_option_flags(*command, arguments->limits, OptionFlags::limits);
-  command->callback([arguments] { compare(*arguments); });
+  command->callback([arguments, &program] { compare(*arguments, program); });
 }
 
 }  // namespace memplan::cli

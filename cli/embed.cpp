@@ -2,9 +2,9 @@
 #include <iostream>
 
 #include "commands.h"
+#include "memplan/error.h"
 #include "model_options.h"
 #include "units.h"
-#include "whole_file.h"
 #include "worker_process.h"
 
 namespace memplan::cli {
@@ -18,8 +18,13 @@ void add_embed_command(CLI::App& app) {
       ->capture_default_str();
   command->add_option("-o,--output", job->output, "The new model")->required();
   command->callback([job] {
-    check_inputs(*job);
-    check_writable(job->output);
+    resolve_inputs(*job);
+    if (!job->function.empty()) {
+      throw Error("only a TorchScript model can carry a plan. For an eager one, use memory.save");
+    }
+    std::vector<std::string> inputs = files_read_by(*job);
+    std::erase(inputs, job->model);  // A model may replace a model.
+    check_output(job->output, inputs);
     const nlohmann::json stats = run_job(*job)["stats"];
     std::cerr << job->output << ": " << stats["plans"] << (stats["plans"] == 1 ? " plan" : " plans")
               << ", largest arena " << megabytes(stats["arena_bytes"]) << '\n';

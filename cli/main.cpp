@@ -5,6 +5,17 @@
 #include "commands.h"
 #include "mallocs.h"
 
+namespace {
+
+// After a model's inputs, "--" only ends the flags.
+bool runs_a_program(const std::vector<std::string_view>& words) {
+  const auto gives_inputs = [](std::string_view word) { return word.starts_with("--input"); };
+  return !words.empty() &&
+         (words[0] == "exec" || (words[0] == "compare" && std::ranges::none_of(words, gives_inputs)));
+}
+
+}  // namespace
+
 int main(int argc, char** argv) {
   using namespace memplan::cli;
   if (argc == 2 && argv[1] == malloc_probe_flag) {
@@ -14,10 +25,10 @@ int main(int argc, char** argv) {
   CLI::App app("Plan the memory of LibTorch inference.", "memplan");
   app.set_version_flag("--version", MEMPLAN_VERSION);
   app.require_subcommand(1);
-  // The program that exec runs gets its words untouched, so the parser never sees them.
+  // A program to run gets its words untouched, so the parser never sees them.
   std::vector<std::string> program;
   char** const dashes = std::find(argv, argv + argc, std::string_view("--"));
-  if (dashes != argv + argc && std::string_view(argv[1]) == "exec") {
+  if (dashes != argv + argc && runs_a_program({argv + 1, dashes})) {
     program.assign(dashes + 1, argv + argc);
     argc = static_cast<int>(dashes - argv);
   }
@@ -25,7 +36,7 @@ int main(int argc, char** argv) {
   add_plan_command(app);
   add_verify_command(app);
   add_embed_command(app);
-  add_compare_command(app);
+  add_compare_command(app, program);
   add_size_command(app);
   add_report_command(app);
   add_exec_command(app, program);

@@ -77,10 +77,15 @@ const std::string& preloads_but_mallocs() {
     const std::string all = inherited("LD_PRELOAD");
     std::vector<std::string> libraries;
     boost::split(libraries, all, boost::is_any_of(": "));
-    std::erase_if(libraries, [](const std::string& one) { return one.empty() || as_malloc(one); });
+    std::erase_if(libraries, [](const std::string& one) { return one.empty() || as_malloc(one).has_value(); });
     return boost::join(libraries, ":");
   }();
   return kept;
+}
+
+bool preloads_a_malloc() {
+  const std::string file = fs::path(own_malloc()).filename();
+  return !file.starts_with("libc.") && inherited("LD_PRELOAD").find(file) != std::string::npos;
 }
 
 std::string preloading(const std::string& library, const std::string& others) {

@@ -18,6 +18,7 @@ std::optional<std::string> choose_malloc(const std::string& name);
 
 /// LD_PRELOAD as it is, less the libraries that replace malloc.
 const std::string& preloads_but_mallocs();
+bool preloads_a_malloc();
 
 /// A value for LD_PRELOAD, with `library` first.
 std::string preloading(const std::string& library, const std::string& others);

@@ -7,6 +7,7 @@
 #include "formats/buffer_set.h"
 #include "memplan/strategy.h"
 #include "memplan/suite.h"
+#include "model_options.h"
 #include "search_monitor.h"
 
 namespace memplan::cli {
@@ -72,6 +73,9 @@ void run_plan(PlanArguments arguments) {
   if (arguments.seconds) options.time_limit = std::chrono::duration<double>(*arguments.seconds);
   std::vector<BufferSet> sets = load_buffer_sets(arguments.input);
   check_can_save(sets, arguments.output);
+  if (sets.size() == 1 && sets[0].trace && !sets[0].offsets) {
+    check_output(arguments.output, {arguments.input});
+  }
   const Interruption interruption;
   options.stop = interruption.token();
   for (BufferSet& set : sets) {

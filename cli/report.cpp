@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "commands.h"
-#include "memplan/error.h"
+#include "model_options.h"
 #include "report/chrome_trace.h"
 #include "report/page.h"
 #include "whole_file.h"
@@ -17,13 +17,10 @@ struct ReportArguments {
 };
 
 void report(const ReportArguments& arguments) {
-  check_writable(arguments.output);
-  if (std::error_code ignored;
-      std::filesystem::equivalent(arguments.input, arguments.output, ignored)) {
-    throw Error("the report would replace its own input, " + arguments.input);
-  }
+  check_output(arguments.output, {arguments.input});
   const std::vector<BufferSet> sets = load_buffer_sets(arguments.input);
-  const std::string title = std::filesystem::path(arguments.input).filename();
+  std::string title = std::filesystem::path(arguments.input).filename();
+  if (!sets.empty() && sets[0].trace && !sets[0].trace->model.empty()) title = sets[0].trace->model;
   write_whole_file(arguments.output, boost::iends_with(arguments.output, ".json")
                                          ? format_chrome_trace(sets)
                                          : render_page(title, sets, nullptr));

@@ -18,11 +18,13 @@ struct SizeArguments {
   std::string json_path;
 };
 
-void size(const SizeArguments& arguments) {
-  check_inputs(arguments.job);
+void size(SizeArguments arguments) {
+  resolve_inputs(arguments.job);
   const std::uint64_t memory = detail::parse_count("--memory", arguments.memory);
   const bool prints_json = arguments.json_path == "-";
-  if (!arguments.json_path.empty() && !prints_json) check_writable(arguments.json_path);
+  if (!arguments.json_path.empty() && !prints_json) {
+    check_output(arguments.json_path, files_read_by(arguments.job));
+  }
   Survey survey(arguments.job, std::cerr);
   const nlohmann::json capacity = capacity_of(survey, memory);
   if (prints_json) {

@@ -2,9 +2,10 @@
 #include <iostream>
 
 #include "commands.h"
+#include "formats/buffer_set.h"
+#include "memplan/planner.h"
 #include "model_options.h"
 #include "units.h"
-#include "whole_file.h"
 #include "worker_process.h"
 
 namespace memplan::cli {
@@ -16,14 +17,16 @@ void add_trace_command(CLI::App& app) {
   command->add_option("-o,--output", job->output, "The trace: JSON, or CSV if it ends in .csv")
       ->required();
   command->callback([job] {
-    check_inputs(*job);
-    check_writable(job->output);
+    resolve_inputs(*job);
+    check_output(job->output, files_read_by(*job));
     const nlohmann::json reply = run_job(*job);
+    const Trace trace = parse_plans(reply["plans"].get<std::string>()).at(0).trace;
+    save_trace_or_csv(trace, job->output);
     if (!reply["settled"].get<bool>()) {
       std::cerr << "memplan: no two runs in a row agreed. The trace is of the last one\n";
     }
-    std::cerr << job->output << ": " << reply["allocations"] << " allocations, bound "
-              << megabytes(reply["bound_bytes"]) << '\n';
+    std::cerr << job->output << ": " << trace.allocations.size() << " allocations, bound "
+              << megabytes(lower_bound_of(buffers_of(trace))) << '\n';
   });
 }
 

@@ -24,8 +24,6 @@ set_target_properties(${libraries} ${programs} PROPERTIES
 install(TARGETS ${programs} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
 
 if(TARGET memplan_native)
-  file(RELATIVE_PATH to_libraries /prefix/${MEMPLAN_PACKAGE_DIR} /prefix/${CMAKE_INSTALL_LIBDIR})
-  set_target_properties(memplan_native PROPERTIES INSTALL_RPATH "$ORIGIN/${to_libraries}")
   install(TARGETS memplan_native LIBRARY DESTINATION ${MEMPLAN_PACKAGE_DIR})
   install(DIRECTORY ${PROJECT_BINARY_DIR}/python/memplan/ DESTINATION ${MEMPLAN_PACKAGE_DIR}
     FILES_MATCHING PATTERN "*.py" PATTERN py.typed PATTERN __pycache__ EXCLUDE)

@@ -3,25 +3,35 @@
 #include <algorithm>
 #include <boost/algorithm/string.hpp>
 
+#include "mallocs.h"
 #include "memplan/error.h"
 
 namespace memplan::cli {
 namespace {
 
 const std::vector<Arm>& peers() {
+  const std::string jemalloc = "dirty_decay_ms:-1,muzzy_decay_ms:-1,oversize_threshold:0";
+  // Threads have heaps of 64 MB, and keep an empty one only if the padding is as large.
+  const std::string glibc =
+      "glibc.malloc.trim_threshold=0x4000000000:glibc.malloc.mmap_max=0:glibc.malloc.top_pad="
+      "0x4000000";
   static const std::vector<Arm> peers = {
-      {.name = "jemalloc", .libraries = {"libjemalloc.so.2"}},
-      {.name = "jemalloc-tuned",
-       .libraries = {"libjemalloc.so.2"},
-       .variables = {{"MALLOC_CONF", "dirty_decay_ms:-1,muzzy_decay_ms:-1,oversize_threshold:0"}},
-       .never_purges = true},
-      {.name = "tcmalloc", .libraries = {"libtcmalloc_minimal.so.4", "libtcmalloc.so.4"}},
-      {.name = "mimalloc", .libraries = {"libmimalloc.so.3", "libmimalloc.so.2"}},
-      {.name = "glibc-tuned",
-       .libraries = {"libc.so.6"},
-       .variables = {{"GLIBC_TUNABLES",
-                      "glibc.malloc.trim_threshold=0x4000000000:glibc.malloc.mmap_max=0"}},
-       .never_purges = true},
+      {"jemalloc", "jemalloc"},
+      {"jemalloc-tuned", "jemalloc", {{"MALLOC_CONF", jemalloc}}, true},
+      {"jemalloc-huge", "jemalloc", {{"MALLOC_CONF", jemalloc + ",thp:always"}}, true, true},
+      {"tcmalloc", "tcmalloc"},
+      // gperftools has no setting for transparent huge pages, so LibTorch asks for them.
+      {"tcmalloc-huge", "tcmalloc", {{"THP_MEM_ALLOC_ENABLE", "1"}}, false, true},
+      {"mimalloc", "mimalloc"},
+      // The variable's name changed in mimalloc 2.1.
+      {"mimalloc-huge",
+       "mimalloc",
+       {{"MIMALLOC_ALLOW_LARGE_OS_PAGES", "1"}, {"MIMALLOC_LARGE_OS_PAGES", "1"}},
+       false,
+       true},
+      {"glibc-tuned", "", {{"GLIBC_TUNABLES", glibc}}, true},
+      {"glibc-huge", "", {{"GLIBC_TUNABLES", glibc + ":glibc.malloc.hugetlb=1"}}, true, true},
+      {"libtorch-huge", "", {{"THP_MEM_ALLOC_ENABLE", "1"}}, false, true},
       {.name = "static-runtime", .use_static_runtime = true},
   };
   return peers;
@@ -35,18 +45,21 @@ Arm arm_named(const std::string& name) {
     arm.use_memplan = true;
     return arm;
   }
-  if (name.find('/') != std::string::npos) return {.name = name, .libraries = {name}};
+  if (name.find('/') != std::string::npos) return {.name = name, .malloc = name};
   const std::string lower = boost::to_lower_copy(name);
   if (lower == "default") return {.name = "default-again"};
   const auto peer = std::ranges::find(peers(), lower, &Arm::name);
   if (peer != peers().end()) return *peer;
-  std::string known;
-  for (const Arm& each : peers()) known += each.name + ", ";
-  throw Error("--against " + name + ": the arms are " + known +
-              "default, all, memplan+ARM, or the path of a malloc library");
+  throw Error("--against " + name + ": the arms are " + peer_names());
 }
 
 }  // namespace
+
+std::string peer_names() {
+  std::string known;
+  for (const Arm& each : peers()) known += each.name + ", ";
+  return known + "default, all, memplan+ARM, or the path of a malloc library";
+}
 
 std::vector<Arm> arms_for(const std::vector<std::string>& against) {
   std::vector<Arm> arms = {{.name = "default"}, {.name = "memplan", .use_memplan = true}};
@@ -58,6 +71,17 @@ std::vector<Arm> arms_for(const std::vector<std::string>& against) {
     }
   }
   return arms;
+}
+
+std::optional<Variables> variables_of(const Arm& arm) {
+  Variables variables = arm.variables;
+  variables["MEMPLAN_ENABLED"] = arm.use_memplan ? "1" : "0";  // A model with its own obeys this.
+  variables["LD_PRELOAD"] = preloads_but_mallocs();
+  if (arm.malloc.empty()) return variables;
+  const std::optional<std::string> library = find_malloc(arm.malloc);
+  if (!library) return {};
+  variables["LD_PRELOAD"] = preloading(*library, preloads_but_mallocs());
+  return variables;
 }
 
 }  // namespace memplan::cli

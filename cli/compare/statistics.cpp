@@ -3,12 +3,39 @@
 #include <algorithm>
 #include <boost/math/distributions/students_t.hpp>
 #include <cmath>
+#include <numeric>
 
 namespace memplan::cli {
 namespace {
 
 // About the least by which two identical processes differ.
 constexpr double process_noise = 0.02;
+// What a figure that was taken only once may be off by, as a process's peak memory is.
+constexpr double single_sample_noise = 0.1;
+// A tie within this factor is no difference worth acting on.
+constexpr double same_within = 1.05;
+
+// Half the width of the interval of the values' mean logarithm.
+double margin_of(const std::vector<double>& values) {
+  if (values.size() < 2) return single_sample_noise;
+  const auto count = static_cast<double>(values.size());
+  const double centre = geometric_mean(values);
+  double squares = 0;
+  for (const double value : values) squares += std::pow(std::log(std::max(value, 1e-12) / centre), 2);
+  const double t = boost::math::quantile(boost::math::students_t(count - 1), 0.975);
+  return t * std::sqrt(squares / (count - 1) / count);
+}
+
+Ratio around(double ratio, double margin) {
+  return {ratio, ratio * std::exp(-margin), ratio * std::exp(margin)};
+}
+
+}  // namespace
+
+std::string_view Ratio::conclusion() const {
+  if (verdict() != "tie") return verdict();
+  return low >= 1 / same_within && high <= same_within ? "same" : "inconclusive";
+}
 
 std::vector<double> samples_of(const Rounds& rounds) {
   if (rounds.size() == 1) return rounds[0];
@@ -17,7 +44,9 @@ std::vector<double> samples_of(const Rounds& rounds) {
   return samples;
 }
 
-}  // namespace
+double mean(const std::vector<double>& values) {
+  return std::reduce(values.begin(), values.end()) / static_cast<double>(values.size());
+}
 
 double geometric_mean(const std::vector<double>& values) {
   double sum = 0;
@@ -26,18 +55,15 @@ double geometric_mean(const std::vector<double>& values) {
 }
 
 Ratio paired_ratio(const Rounds& a, const Rounds& b) {
-  const std::vector<double> above = samples_of(a);
-  const std::vector<double> below = samples_of(b);
-  const auto samples = static_cast<double>(above.size());
-  const double ratio = geometric_mean(above) / geometric_mean(below);
-  double squares = 0;
-  for (std::size_t sample = 0; sample < above.size(); ++sample) {
-    squares += std::pow(std::log(above[sample] / below[sample] / ratio), 2);
-  }
-  const double t = boost::math::quantile(boost::math::students_t(samples - 1), 0.975);
-  const double margin = std::hypot(t * std::sqrt(squares / (samples - 1) / samples),
-                                   a.size() == 1 ? process_noise : 0);
-  return {ratio, ratio * std::exp(-margin), ratio * std::exp(margin)};
+  std::vector<double> ratios = samples_of(a);
+  std::ranges::transform(ratios, samples_of(b), ratios.begin(), std::divides());
+  return around(geometric_mean(ratios),
+                std::hypot(margin_of(ratios), a.size() == 1 ? process_noise : 0));
+}
+
+Ratio unpaired_ratio(const Sample& a, const Sample& b) {
+  return around(a.centre / b.centre,
+                std::hypot(margin_of(a.values), margin_of(b.values), process_noise));
 }
 
 double percentile(std::vector<double> values, double share) {

@@ -13,6 +13,8 @@ struct Ratio {
 
   /// "lower", "higher", or "tie" if the interval holds 1.
   std::string_view verdict() const { return high < 1 ? "lower" : low > 1 ? "higher" : "tie"; }
+  /// The same, but a tie is "same" if its interval is narrow, and otherwise "inconclusive".
+  std::string_view conclusion() const;
 };
 
 /// A figure for each round, grouped by the process that ran it.
@@ -24,6 +26,19 @@ using Rounds = std::vector<std::vector<double>>;
 /// rounds are the samples, and the interval has a fixed allowance for that difference.
 Ratio paired_ratio(const Rounds& a, const Rounds& b);
 
+/// The independent values among the rounds.
+std::vector<double> samples_of(const Rounds& rounds);
+
+/// A figure, and the values that tell how much it varies.
+struct Sample {
+  double centre = 0;
+  std::vector<double> values;
+};
+
+/// For figures from different runs.
+Ratio unpaired_ratio(const Sample& a, const Sample& b);
+
+double mean(const std::vector<double>& values);
 double geometric_mean(const std::vector<double>& values);
 
 /// By nearest rank.

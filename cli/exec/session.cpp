@@ -15,17 +15,21 @@ namespace {
 
 static_assert(std::string_view(detail::exec_report_variable) == detail::exec_folder_variable);
 
+// The findings are those of a process with its share of the runs.
 void merge(ExecReport::Model& sum, const detail::Notice& part, bool is_new_process) {
-  Stats& stats = sum.notice.stats;
-  if (part.stats.runs * sum.processes >= stats.runs) sum.notice.findings = part.findings;
-  detail::for_each_number([&](auto field, auto /*name*/, detail::StatKind kind, auto /*meaning*/) {
-    stats.*field = kind == detail::StatKind::counter ? stats.*field + part.stats.*field
-                                                     : std::max(stats.*field, part.stats.*field);
-  });
+  if (part.stats.runs * sum.processes >= sum.notice.stats.runs) sum.notice.findings = part.findings;
+  add_up(sum.notice.stats, part.stats);
   sum.processes += is_new_process ? 1 : 0;
 }
 
 }  // namespace
+
+void add_up(Stats& sum, const Stats& part) {
+  detail::for_each_number([&](auto field, auto /*name*/, detail::StatKind kind, auto /*meaning*/) {
+    sum.*field = kind == detail::StatKind::counter ? sum.*field + part.*field
+                                                   : std::max(sum.*field, part.*field);
+  });
+}
 
 ExecSession::ExecSession()
     : folder_(std::filesystem::absolute(std::filesystem::temp_directory_path()) /

@@ -10,7 +10,7 @@ namespace memplan::cli {
 /// What the processes of one program said.
 struct ExecReport {
   struct Model {
-    detail::Notice notice;  ///< Counts are summed, and the rest is the most of any process.
+    detail::Notice notice;
     int processes = 0;
   };
 
@@ -18,6 +18,9 @@ struct ExecReport {
   std::set<std::string> refusals;
   bool has_libtorch = false;
 };
+
+/// Sums the counts, and keeps the most of the rest.
+void add_up(Stats& sum, const Stats& part);
 
 /// Has a program's models planned, and keeps what they report until it is destroyed.
 class ExecSession {

@@ -2,6 +2,7 @@
 
 #include "job.h"
 #include "report/live_bytes.h"
+#include "report/origins.h"
 
 namespace memplan::cli {
 
@@ -13,9 +14,10 @@ std::string format_chrome_trace(const std::vector<BufferSet>& sets) {
   std::size_t span_id = 0;
   for (std::size_t process = 1; process <= sets.size(); ++process) {
     const BufferSet& set = sets[process - 1];
+    const Origins names(set);
     for (std::size_t index = 0; index < set.buffers.size(); ++index) {
       const Buffer& buffer = set.buffers[index];
-      const Origin origin = set.trace ? set.trace->origins[set.origins[index]] : Origin{};
+      const Origin& origin = names.distinct[names.by_buffer[index]];
       nlohmann::json span = {{"name", origin.op.empty() ? "buffer" : origin.op},
                              {"cat", "buffer"},
                              {"id", ++span_id},

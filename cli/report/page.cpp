@@ -1,11 +1,13 @@
 #include "report/page.h"
 
 #include <boost/algorithm/string/replace.hpp>
+#include <numeric>
 
 #include "job.h"
 #include "memplan/planner.h"
 #include "page_template.h"
 #include "report/live_bytes.h"
+#include "report/origins.h"
 
 namespace memplan::cli {
 namespace {
@@ -23,6 +25,15 @@ json strategies_of(const PlanResult& result) {
   return strategies;
 }
 
+// With those inside objects, which the shape's own count leaves out.
+double elements_of(const InputShape& shape) {
+  double sum = 0;
+  for (const InputTensor& tensor : shape.tensors) {
+    sum += std::accumulate(tensor.dims.begin(), tensor.dims.end(), 1.0, std::multiplies());
+  }
+  return std::max(sum, static_cast<double>(shape.elements));
+}
+
 json describe(const BufferSet& set) {
   // A CSV plan's offsets are read as pins, which would leave the strategies nothing to do.
   std::vector<Buffer> unpinned = set.buffers;
@@ -34,6 +45,7 @@ json describe(const BufferSet& set) {
   const PlanResult result = plan_buffers(unpinned, options);
   const Offsets& offsets = set.offsets ? *set.offsets : result.offsets;
 
+  const Origins names(set);
   json buffers = json::array();
   for (std::size_t index = 0; index < set.buffers.size(); ++index) {
     const Buffer& buffer = set.buffers[index];
@@ -41,10 +53,10 @@ json describe(const BufferSet& set) {
     for (const Gap& gap : buffer.gaps)
       gaps.push_back({gap.lower, gap.upper, gap.keep_begin, gap.keep_end});
     buffers.push_back({buffer.lower, buffer.upper, offsets[index], buffer.size,
-                       set.trace ? json(set.origins[index]) : json(), set.ids[index], gaps});
+                       names.by_buffer[index], set.ids[index], gaps});
   }
   json origins = json::array();
-  for (const Origin& origin : set.trace ? set.trace->origins : std::vector<Origin>()) {
+  for (const Origin& origin : names.distinct) {
     origins.push_back(json::array({origin.op, origin.module}));
   }
   return {
@@ -52,7 +64,8 @@ json describe(const BufferSet& set) {
       {"origins", std::move(origins)},
       {"live", live_bytes(set.buffers)},
       {"arena", verify_offsets(set.buffers, offsets)},
-      {"inputs", set.trace && !set.trace->shape.tensors.empty() ? to_string(set.trace->shape) : ""},
+      {"inputs", set.trace && set.trace->shape.structure != 0 ? to_string(set.trace->shape) : ""},
+      {"elements", set.trace ? elements_of(set.trace->shape) : 0},
       {"bound", result.bound},
       {"strategies", strategies_of(result)}};
 }

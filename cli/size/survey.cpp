@@ -34,12 +34,17 @@ constexpr std::chrono::seconds max_time_to_level{20};
 // The first worker also fills the shared caches, so only further ones show what each adds.
 constexpr int added_workers = 2;
 
+// Between the ends of the part of a range that a share lies in.
+double factor_across(Dim dim, double share) {
+  return share < 0 ? 1 / scale_below_ranges
+                   : static_cast<double>(dim.high) / std::max<double>(static_cast<double>(dim.low), 1);
+}
+
 // The share runs from 0 to 1 through a range, by equal factors. From -1 to 0 it lies below.
 std::int64_t value_at(Dim dim, double share) {
   if (dim.low == dim.high || share == 0) return dim.low;
   const double low = std::max<double>(static_cast<double>(dim.low), 1);
-  const double factor = share < 0 ? 1 / scale_below_ranges : static_cast<double>(dim.high) / low;
-  return std::llround(low * std::pow(factor, share));
+  return std::llround(low * std::pow(factor_across(dim, share), share));
 }
 
 // The values that small requests take, up to some share.
@@ -63,10 +68,7 @@ double step_from(const std::vector<InputSpec>& specs, double share) {
   for (const InputSpec& spec : specs) {
     double log_growth = 0;
     for (const Dim dim : spec.dims) {
-      if (dim.low == dim.high) continue;
-      const double low = std::max<double>(static_cast<double>(dim.low), 1);
-      log_growth +=
-          std::log(share < 0 ? 1 / scale_below_ranges : static_cast<double>(dim.high) / low);
+      if (dim.low != dim.high) log_growth += std::log(factor_across(dim, share));
     }
     steepest = std::max(steepest, log_growth);
   }
@@ -83,20 +85,21 @@ Survey::Survey(const Job& job, std::ostream& progress)
     : job_(job), progress_(progress), worker_(job) {
   for (const std::string& text : job.input_specs) specs_.push_back(parse_input_spec(text));
   progress_ << "memplan: loading " << job.model << '\n';
-  const nlohmann::json start = worker_.receive();
-  threads_ = start["threads"];
-  const std::uint64_t before_loading = start["anonymous_before_loading"];
+  check_resident_is_known();
+  threads_ = worker_.receive()["threads"];
+  const std::uint64_t before_loading = read_resident(folder_of(worker_.id())).anonymous_bytes;
+  worker_.ask({{"do", "load"}});
   const Resident loaded = resident();
   if (has_ranges()) small_share_ = find_largest_small_share();
   const Resident one_worker = serve_until_level("learning sizes");
   for (int count = 0; count < added_workers; ++count) worker_.ask({{"do", "add_worker"}});
   const Resident more_workers = serve_until_level("adding workers");
 
-  footprint_.libraries = before_loading + more_workers.file_backed;
-  footprint_.weights = growth(before_loading, loaded.anonymous);
-  footprint_.each_worker = growth(one_worker.anonymous, more_workers.anonymous) / added_workers;
+  footprint_.libraries = before_loading + more_workers.bytes - more_workers.anonymous_bytes;
+  footprint_.weights = growth(before_loading, loaded.anonymous_bytes);
+  footprint_.each_worker = growth(one_worker.anonymous_bytes, more_workers.anonymous_bytes) / added_workers;
   footprint_.kernel_caches =
-      growth(loaded.anonymous + footprint_.each_worker, one_worker.anonymous);
+      growth(loaded.anonymous_bytes + footprint_.each_worker, one_worker.anonymous_bytes);
   progress_ << worker_.printed();
 }
 
@@ -127,12 +130,12 @@ nlohmann::json Survey::draw_small_request() {
                      [&](Dim dim) { return small_part_of(dim, small_share_); });
 }
 
-Survey::Resident Survey::resident() {
-  const nlohmann::json bytes = worker_.ask({{"do", "measure"}});
-  return {bytes["anonymous"], growth(bytes["anonymous"], bytes["now"])};
+Resident Survey::resident() {
+  worker_.ask({{"do", "measure"}});
+  return read_resident(folder_of(worker_.id()));
 }
 
-Survey::Resident Survey::serve_until_level(const char* purpose) {
+Resident Survey::serve_until_level(const char* purpose) {
   const auto deadline = std::chrono::steady_clock::now() + max_time_to_level;
   const std::size_t count = has_ranges() ? requests_in_round
                                          : (slow_first_runs + 1) * (added_workers + 1) *
@@ -147,9 +150,9 @@ Survey::Resident Survey::serve_until_level(const char* purpose) {
     }
     const Resident after = resident();
     progress_ << "memplan: " << purpose << ": " << served_ << " requests, "
-              << megabytes(static_cast<double>(after.anonymous + after.file_backed))
+              << megabytes(static_cast<double>(after.bytes))
               << " resident\n";
-    if (growth(before.anonymous, after.anonymous) < level_growth_bytes) return after;
+    if (growth(before.anonymous_bytes, after.anonymous_bytes) < level_growth_bytes) return after;
     if (std::chrono::steady_clock::now() > deadline) {
       footprint_.has_levelled_off = false;
       return after;

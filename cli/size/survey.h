@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "input_spec.h"
+#include "resident.h"
 #include "worker_process.h"
 
 namespace memplan::cli {
@@ -43,11 +44,6 @@ class Survey {
   Need need_of_file(std::size_t index) { return need_of(index); }
 
  private:
-  struct Resident {
-    std::uint64_t anonymous = 0;
-    std::uint64_t file_backed = 0;
-  };
-
   Need need_of(const nlohmann::json& request);
   double find_largest_small_share();
   nlohmann::json draw_small_request();

@@ -6,13 +6,12 @@
 
 #include <iostream>
 
-#include "formats/buffer_set.h"
 #include "memplan/error.h"
 #include "memplan/planner.h"
 #include "memplan/tracing_allocator.h"
 #include "whole_file.h"
 #include "worker/channel.h"
-#include "worker/process_facts.h"
+#include "worker/malloc_facts.h"
 #include "worker/server.h"
 #include "worker/sizer.h"
 
@@ -31,7 +30,7 @@ Trace trace_request(TracingAllocator& tracer, const Model::Forward& forward,
   return tracer.trace();
 }
 
-void trace(const Job& job, Model& model, const Requests& requests) {
+void trace(const Job& /*job*/, Model& model, const Requests& requests) {
   if (model.own_memory()) throw Error("the model has an embedded plan. Trace the original model");
   TracingAllocator tracer;
   const Model::Forward forward = model.make_forward();
@@ -43,10 +42,7 @@ void trace(const Job& job, Model& model, const Requests& requests) {
     const Trace before = std::exchange(last, trace_request(tracer, forward, arguments));
     settled = count > 2 && before == last;
   }
-  save_trace_or_csv(last, job.output);
-  reply({{"settled", settled},
-         {"allocations", last.allocations.size()},
-         {"bound_bytes", lower_bound_of(buffers_of(last))}});
+  reply({{"settled", settled}, {"plans", format_plans({plan_trace(std::move(last))})}});
 }
 
 void embed(const Job& job, Model& model, const Requests& requests) {
@@ -64,25 +60,31 @@ void embed(const Job& job, Model& model, const Requests& requests) {
   }
 }
 
+json stats_of(const ModelMemory& memory) {
+  json findings = json::array();
+  for (const Finding& finding : memory.explain().findings) {
+    findings.push_back(finding.cause + " " + finding.advice);
+  }
+  return {{"stats", json::parse(memory.stats().to_json())}, {"findings", findings}};
+}
+
 void serve(const Job& job, Model& model, const Requests& requests) {
-  const json malloc_facts = describe_malloc();
-  // Before the server is made: what an arm prepares for itself counts towards its memory.
-  reset_peak_memory();
-  const json loaded = resident_memory();
-  Server server(job, model, requests);
-  reply({{"malloc", malloc_facts},
-         {"rss", loaded},
+  reply({{"malloc", memplan_malloc_library()},
+         {"never_purges", job.checks_purging && memplan_malloc_never_purges()},
+         {"serves_tensors", memplan_malloc_serves_tensors()},
          {"threads", at::get_num_threads()},
          {"libtorch", TORCH_VERSION}});
-  ModelMemory* const memory = server.memory();
+  std::optional<Server> server;
   while (const auto next = next_order()) {
     const json& order = *next;
+    if (!server) server.emplace(job, model, requests);
+    ModelMemory* const memory = server->memory();
     if (order["do"] == "serve") {
-      reply(server.serve(order["first"], order["count"], order["hash"]));
+      reply(server->serve(order["first"], order["count"], order["hash"]));
     } else if (memory == nullptr) {
-      reply(nullptr);
+      reply(json::object());
     } else if (memory->wait_for_plans(); order["do"] == "stats") {
-      reply(json::parse(memory->stats().to_json()));
+      reply(stats_of(*memory));
     } else {
       reply(format_plans(memory->plans()));
     }
@@ -105,12 +107,12 @@ void work(const Job& job) {
 
 int main(int argc, char** argv) {
   using namespace memplan::cli;
-  if (argc != 2 || argv[1][0] != '{') {
+  if (argc != 2 || argv[1] != std::string_view("--job")) {
     std::cerr << "memplan-worker is started by the memplan command. Run: memplan --help\n";
     return 2;
   }
   try {
-    work(nlohmann::json::parse(argv[1]).get<Job>());
+    work(next_order().value().get<Job>());
   } catch (const std::exception& error) {
     reply({{"error", cause_of(error)}});
     return 1;

@@ -51,6 +51,8 @@ class ScriptModel final : public Model {
     if (job.optimize == "inference") module_ = torch::jit::optimize_for_inference(module_);
   }
 
+  std::string name() const override { return module_.type()->name()->name(); }
+
   Forward make_forward() override {
     if (!use_static_runtime_)
       return [this](const Arguments& inputs) { return module_.forward(inputs); };
@@ -100,6 +102,13 @@ class PackagedModel final : public Model {
 };
 #endif
 
+// Only TorchScript's archives have constants. Older files of torch.save are bare pickles.
+bool was_pickled(const std::string& path, const std::exception& error) {
+  constexpr int pickle_start = 0x80;
+  return std::string_view(error.what()).find("constants.pkl") != std::string_view::npos ||
+         std::ifstream(path).get() == pickle_start;
+}
+
 std::unique_ptr<Model> load_package(const Job& job) {
   if (job.use_static_runtime || job.optimize != "none") {
     throw Error("--optimize and Static Runtime need a TorchScript model");
@@ -124,6 +133,10 @@ std::unique_ptr<Model> load_model(const Job& job) {
   try {
     return is_package ? load_package(job) : std::make_unique<ScriptModel>(job);
   } catch (const std::exception& error) {
+    if (!is_package && was_pickled(job.model, error)) {
+      throw Error("cannot load " + job.model + " as a TorchScript model: torch.save wrote it. For " +
+                  "an eager model, give file.py:function, where the function returns the module");
+    }
     throw Error("cannot load " + job.model + " as " +
                 (is_package ? "an AOTInductor package: " : "a TorchScript model: ") +
                 cause_of(error));
@@ -135,7 +148,8 @@ c10::IValue load_saved_object(const std::string& path) {
   try {
     return torch::jit::pickle_load(std::vector<char>(content.begin(), content.end()));
   } catch (const std::exception& error) {
-    throw Error("cannot load " + path + " as inputs saved by torch.save: " + cause_of(error));
+    throw Error("cannot load " + path + " as inputs saved by torch.save. It may hold tensors, " +
+                "numbers, tuples, lists and plain dicts: " + cause_of(error));
   }
 }
 

@@ -22,6 +22,9 @@ class Model {
 
   virtual ~Model() = default;
 
+  /// Its class, if it has one.
+  virtual std::string name() const { return {}; }
+
   /// A function for one thread to call.
   virtual Forward make_forward() = 0;
 

@@ -62,13 +62,51 @@ c10::IValue as_type(const c10::IValue& value, const c10::TypePtr& type) {
   return value;
 }
 
+bool is_keywords(const c10::IValue& value) {
+  return value.isGenericDict() &&
+         std::all_of(value.toGenericDict().begin(), value.toGenericDict().end(),
+                     [](const auto& entry) { return entry.key().isString(); });
+}
+
+Arguments with_keywords(Arguments arguments, const c10::IValue& keywords,
+                        const std::vector<c10::Argument>& parameters) {
+  if (parameters.empty()) throw Error("this model takes no keyword arguments. Save a tuple");
+  auto left = keywords.toGenericDict().copy();
+  for (std::size_t index = arguments.size(); index < parameters.size(); ++index) {
+    const c10::Argument& parameter = parameters[index];
+    if (!left.contains(parameter.name()) && !parameter.default_value()) {
+      throw Error("the model needs the argument '" + parameter.name() + "', which the dict lacks");
+    }
+    arguments.push_back(left.contains(parameter.name()) ? left.at(parameter.name())
+                                                        : *parameter.default_value());
+    left.erase(parameter.name());
+  }
+  if (left.empty()) return arguments;
+  throw Error("the model has no further argument '" + left.begin()->key().toStringRef() + "'");
+}
+
 // A tuple or a list holds the arguments, unless it is itself what the one parameter takes.
+// So does a dict, by name, alone or after a tuple.
 Arguments unpack(const c10::IValue& saved, const std::vector<c10::Argument>& parameters) {
   const auto takes = [&](c10::TypeKind kind) {
     return !parameters.empty() && parameters[0].type()->kind() == kind;
   };
-  if (saved.isTuple()) {
+  const auto may_be_dict = [&](std::size_t index) {
+    if (index >= parameters.size()) return false;
+    const auto optional = parameters[index].type()->cast<c10::OptionalType>();
+    const c10::TypeKind kind = (optional ? optional->getElementType() : parameters[index].type())->kind();
+    return kind == c10::TypeKind::DictType || kind == c10::TypeKind::AnyType;
+  };
+  if (is_keywords(saved)) {
+    const auto dict = saved.toGenericDict();
+    const bool holds_the_dict = may_be_dict(0) && dict.contains(parameters[0].name()) &&
+                                dict.at(parameters[0].name()).isGenericDict();
+    if (!may_be_dict(0) || holds_the_dict) return with_keywords({}, saved, parameters);
+  } else if (saved.isTuple()) {
     const auto& items = saved.toTupleRef().elements();
+    if (items.size() == 2 && items[0].isTuple() && is_keywords(items[1]) && !may_be_dict(1)) {
+      return with_keywords(items[0].toTupleRef().elements().vec(), items[1], parameters);
+    }
     if (!takes(c10::TypeKind::TupleType) || items.empty() || items[0].isTuple()) return items.vec();
   } else if (saved.isList()) {
     const auto items = saved.toListRef();
@@ -107,7 +145,12 @@ Requests::Requests(const Job& job, const Model& model)
     : parameters_(model.parameters()), seed_(job.seed) {
   for (const std::string& text : job.input_specs) specs_.push_back(parse_input_spec(text));
   for (const std::string& path : job.input_files) {
-    saved_.push_back(fit_to_parameters(unpack(load_saved_object(path), parameters_)));
+    const c10::IValue saved = load_saved_object(path);
+    try {
+      saved_.push_back(fit_to_parameters(unpack(saved, parameters_)));
+    } catch (const Error& error) {
+      throw Error(path + ": " + error.what());
+    }
   }
   if (saved_.empty()) with_shapes(draw_shapes(specs_, seed_, 0), c10::kMeta);
 }

@@ -2,10 +2,10 @@
 
 #include <ATen/Parallel.h>
 #include <c10/core/GradMode.h>
+#include <sys/resource.h>
 
 #include <chrono>
-
-#include "worker/process_facts.h"
+#include <ctime>
 
 namespace memplan::cli {
 namespace {
@@ -16,6 +16,12 @@ double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
+std::uint64_t page_faults() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return usage.ru_minflt + usage.ru_majflt;
+}
+
 }  // namespace
 
 Server::Server(const Job& job, Model& model, const Requests& requests)
@@ -23,7 +29,7 @@ Server::Server(const Job& job, Model& model, const Requests& requests)
   if (job.use_memplan) {
     memory_ = model.own_memory();
     opens_runs_ = !memory_;
-    if (opens_runs_) memory_ = std::make_shared<ModelMemory>();
+    if (opens_runs_) memory_ = std::make_shared<ModelMemory>(Options{.name = model.name()});
   }
   for (int worker = 0; worker < job.workers; ++worker) forwards_.push_back(model.make_forward());
   for (int worker = 1; worker < job.workers; ++worker) {
@@ -64,6 +70,7 @@ nlohmann::json Server::serve(std::uint64_t first, std::uint64_t count, bool hash
   hashes_.assign(hash_outputs ? count : 0, 0);
   taken_ = 0;
   const std::uint64_t faults_before = page_faults();
+  const std::clock_t cpu_start = std::clock();
   const auto start = Clock::now();
   barrier_.arrive_and_wait();
   take_requests(forwards_[0]);
@@ -72,7 +79,7 @@ nlohmann::json Server::serve(std::uint64_t first, std::uint64_t count, bool hash
   if (failure_) std::rethrow_exception(failure_);
   return {{"wall_seconds", wall_seconds},
           {"faults", faults},
-          {"rss", resident_memory()},
+          {"cpu_seconds", static_cast<double>(std::clock() - cpu_start) / CLOCKS_PER_SEC},
           {"seconds", seconds_},
           {"hashes", hashes_}};
 }

@@ -13,7 +13,6 @@
 #include "memplan/planner.h"
 #include "memplan/tracing_allocator.h"
 #include "worker/channel.h"
-#include "worker/process_facts.h"
 #include "worker/requests.h"
 
 namespace memplan::cli {
@@ -68,7 +67,7 @@ class Sizer {
         reply(nlohmann::json::object());
       } else if (task == "measure") {
         memory_.trim();
-        reply(resident_memory());
+        reply(nlohmann::json::object());
       } else if (task == "predict") {
         reply(predict(order->at("request")));
       } else {
@@ -113,15 +112,16 @@ class Sizer {
   const std::unique_ptr<Model> model_;
   const Requests requests_;
   TracingAllocator tracer_;
-  ModelMemory memory_;
+  ModelMemory memory_{{.name = model_->name()}};
 };
 
 }  // namespace
 
 void answer_survey(const Job& job) {
-  const nlohmann::json before = resident_memory();
+  reply({{"threads", at::get_num_threads()}});
+  next_order();  // The command has measured the process without the model.
   Sizer sizer(job);
-  reply({{"anonymous_before_loading", before.at("anonymous")}, {"threads", at::get_num_threads()}});
+  reply(nlohmann::json::object());
   sizer.carry_out_orders();
 }
 

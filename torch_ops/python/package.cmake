@@ -21,17 +21,19 @@ foreach(file IN LISTS python_files)
   configure_file(${CMAKE_CURRENT_LIST_DIR}/memplan/${file} ${package}/${file} COPYONLY)
 endforeach()
 file(RELATIVE_PATH command /prefix/${MEMPLAN_PACKAGE_DIR} /prefix/bin/memplan)
+file(RELATIVE_PATH libraries /prefix/${MEMPLAN_PACKAGE_DIR} /prefix/${CMAKE_INSTALL_LIBDIR})
 file(GENERATE OUTPUT ${package}/_build.py CONTENT
 "VERSION = \"${PROJECT_VERSION}\"
 TORCH_VERSION = \"${Torch_VERSION}\"
 COMMAND = \"${command}\"
+LIBRARY_FOLDER = \"${libraries}\"
 ")
 
 Python_add_library(memplan_native MODULE WITH_SOABI
   python/native/module_names.cpp python/native/native.cpp python/native/outline.cpp)
 memplan_configure(memplan_native)
 set_target_properties(memplan_native PROPERTIES
-  OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package})
+  OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH "$ORIGIN/${libraries}")
 target_link_libraries(memplan_native PRIVATE memplan::memplan)
 
 # One Python field for each entry of a list in the C++ headers. The rest of the arguments are pairs

@@ -1,4 +1,6 @@
 # The build writes the module itself.
 VERSION: str
 TORCH_VERSION: str
-COMMAND: str  # Relative to the package.
+# Both are relative to the package.
+COMMAND: str
+LIBRARY_FOLDER: str

@@ -21,9 +21,10 @@ try:
 except ImportError as error:
     raise ImportError(f"memplan does not fit this build of torch or Python: {error}") from error
 
-__all__ = ["COMMAND", "ScriptMemory", "native"]
+__all__ = ["COMMAND", "LIBRARY_FOLDER", "ScriptMemory", "native"]
 
 COMMAND = Path(__file__).resolve().parent / _build.COMMAND
+LIBRARY_FOLDER = Path(__file__).resolve().parent / _build.LIBRARY_FOLDER
 ScriptMemory: Any = torch.classes.memplan.ModelMemory
 
 
