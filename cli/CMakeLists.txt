@@ -48,7 +48,6 @@ add_executable(memplan_cli
   process.cpp
   report.cpp
   report/chrome_trace.cpp
-  report/origins.cpp
   report/page.cpp
   search_monitor.cpp
   size.cpp

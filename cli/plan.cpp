@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "commands.h"
-#include "formats/buffer_set.h"
+#include "buffer_set.h"
 #include "memplan/strategy.h"
 #include "memplan/suite.h"
 #include "model_options.h"

@@ -2,7 +2,7 @@
 #include <iostream>
 
 #include "commands.h"
-#include "formats/buffer_set.h"
+#include "buffer_set.h"
 #include "memplan/planner.h"
 #include "model_options.h"
 #include "units.h"

@@ -6,7 +6,7 @@
 #include <memory>
 
 #include "commands.h"
-#include "formats/buffer_set.h"
+#include "buffer_set.h"
 #include "formats/text.h"
 
 namespace memplan::cli {

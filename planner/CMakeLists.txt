@@ -1,16 +1,17 @@
 find_package(nlohmann_json REQUIRED)
 
 # Shared with the command and the pass, but no part of the public surface.
-add_library(memplan_whole_file STATIC src/whole_file.cpp)
+add_library(memplan_whole_file STATIC internal/whole_file/whole_file.cpp)
 memplan_configure(memplan_whole_file)
-target_include_directories(memplan_whole_file PUBLIC src include)
+target_include_directories(memplan_whole_file PUBLIC internal/whole_file include)
 
 add_library(memplan_json OBJECT
   src/formats/json_document.cpp
   src/formats/json_envelope.cpp
-  src/formats/json_value.cpp
+  src/formats/json_limits.cpp
   src/formats/trace_json.cpp)
 memplan_configure(memplan_json)
+target_include_directories(memplan_json PRIVATE src)
 target_link_libraries(memplan_json PRIVATE memplan_whole_file nlohmann_json::nlohmann_json)
 
 memplan_add_library(planner
@@ -34,7 +35,7 @@ memplan_add_library(planner
   src/verify.cpp
   $<TARGET_OBJECTS:memplan_json>)
 target_compile_definitions(memplan_planner INTERFACE ${MEMPLAN_ABI_DEFINITION})
-target_link_libraries(memplan_planner PRIVATE memplan_whole_file)
+target_link_libraries(memplan_planner PRIVATE memplan_whole_file nlohmann_json::nlohmann_json)
 
 # Traces, plans and CSV files as one kind of thing, for the command. Not public either.
 add_library(memplan_buffer_set STATIC
@@ -43,6 +44,9 @@ add_library(memplan_buffer_set STATIC
   src/formats/csv_cells.cpp
   src/formats/csv_reader.cpp
   src/formats/csv_writer.cpp
+  src/formats/origins.cpp
   $<TARGET_OBJECTS:memplan_json>)
 memplan_configure(memplan_buffer_set)
-target_link_libraries(memplan_buffer_set PUBLIC memplan_whole_file memplan::planner)
+target_include_directories(memplan_buffer_set PUBLIC internal/buffer_set PRIVATE src)
+target_link_libraries(memplan_buffer_set
+  PUBLIC memplan_whole_file memplan::planner nlohmann_json::nlohmann_json)

@@ -2,7 +2,7 @@
 
 #include "job.h"
 #include "report/live_bytes.h"
-#include "report/origins.h"
+#include "origins.h"
 
 namespace memplan::cli {
 

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "formats/buffer_set.h"
+#include "buffer_set.h"
 
 namespace memplan::cli {
 

@@ -7,7 +7,7 @@
 #include "memplan/planner.h"
 #include "page_template.h"
 #include "report/live_bytes.h"
-#include "report/origins.h"
+#include "origins.h"
 
 namespace memplan::cli {
 namespace {

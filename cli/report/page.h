@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "formats/buffer_set.h"
+#include "buffer_set.h"
 
 namespace memplan::cli {
 

@@ -9,7 +9,8 @@ namespace memplan {
 namespace {
 
 TraceOrPlans parse(std::string_view text) {
-  return read_trace_or_plans_json(JsonDocument(text).root());
+  const nlohmann::json document = parse_json(text);
+  return read_trace_or_plans_json(JsonValue(document));
 }
 
 Trace parse_trace(std::string_view text) {

@@ -62,9 +62,9 @@ class Contest {
   }
 
   // A strategy may enter twice, and then has one report.
-  const StrategyReport& enter(const NamedStrategy& entry, std::optional<Allowance> allowance) {
+  void enter(const NamedStrategy& entry, std::optional<Allowance> allowance) {
     StrategyReport& report = *std::ranges::find(result_.reports, entry.name, &StrategyReport::name);
-    if (is_over()) return report;
+    if (is_over()) return;
     problem_.work_limit.reset();
     if (allowance) {
       problem_.work_limit = allowance->base + allowance->per_buffer * problem_.buffers.size();
@@ -74,7 +74,8 @@ class Contest {
       Solution solution = entry.strategy->solve(problem_);
       report.status = solution.offsets ? Status::planned : Status::gave_up;
       if (solution.offsets) report.peak = offer(std::move(*solution.offsets));
-      problem_.bound = std::max(problem_.bound, solution.proven_bound);
+      if (solution.proven_bound > result_.bound) claims_.emplace_back(&report, solution.proven_bound);
+      weigh_claims();
     } catch (const std::bad_alloc&) {
       throw;
     } catch (const std::exception& error) {
@@ -82,7 +83,6 @@ class Contest {
       report.error = error.what();
     }
     report.seconds += std::chrono::duration<double>(Clock::now() - start).count();
-    return report;
   }
 
   PlanResult finish() {
@@ -90,7 +90,8 @@ class Contest {
       Solution swept = plan_linear_scan(problem_);
       offer(swept.offsets ? std::move(*swept.offsets) : *plan_naive(problem_).offsets);
     }
-    result_.proven_bound = std::min(problem_.bound, result_.peak);
+    weigh_claims();
+    result_.proven_bound = problem_.bound;
     result_.proven_optimal = result_.proven_bound == result_.peak;
     return std::move(result_);
   }
@@ -118,6 +119,20 @@ class Contest {
     return peak;
   }
 
+  // A verified plan refutes any proof that none can be as small.
+  void weigh_claims() {
+    problem_.bound = result_.bound;
+    for (const auto& [report, bound] : claims_) {
+      if (!has_plan_ || bound <= result_.peak) continue;
+      report->status = Status::rejected;
+      report->error = "it claims that no plan is below " + std::to_string(bound) +
+                      " bytes, but one has a peak of " + std::to_string(result_.peak);
+    }
+    for (const auto& [report, bound] : claims_) {
+      if (report->status != Status::rejected) problem_.bound = std::max(problem_.bound, bound);
+    }
+  }
+
   void report_peak(std::uint64_t peak) {
     if (peak >= reported_peak_) return;
     reported_peak_ = peak;
@@ -127,6 +142,7 @@ class Contest {
   const PlanOptions& options_;
   Problem problem_;
   PlanResult result_;
+  std::vector<std::pair<StrategyReport*, std::uint64_t>> claims_;  // Of bounds.
   bool has_plan_ = false;
   std::uint64_t reported_peak_ = UINT64_MAX;
 };
@@ -143,12 +159,12 @@ PlanResult plan_buffers(std::span<const Buffer> buffers, const PlanOptions& opti
   if (strategies.size() == 1) {
     // A heuristic that is chosen by name runs to its end.
     const bool search = strategies.front().role == Role::search;
-    const StrategyReport& report =
-        contest.enter(strategies.front(), search ? by_default(long_search_work) : std::nullopt);
-    if (report.status == Status::rejected) {
+    contest.enter(strategies.front(), search ? by_default(long_search_work) : std::nullopt);
+    PlanResult result = contest.finish();
+    if (const StrategyReport& report = result.reports.front(); report.status == Status::rejected) {
       throw Error("strategy '" + report.name + "' failed: " + report.error);
     }
-    return contest.finish();
+    return result;
   }
 
   const auto enter_all = [&](Role role, std::optional<Allowance> allowance) {

@@ -46,6 +46,28 @@ Timeline::Timeline(std::span<const Buffer> buffers) {
   }
 }
 
+std::vector<Index> Timeline::busiest_sections() const {
+  const Index none = sections();
+  const auto busier = [&](Index a, Index b) {
+    if (a == none || b == none || loads_[a] == loads_[b]) return std::min(a, b);
+    return loads_[a] > loads_[b] ? a : b;
+  };
+  std::vector<Index> tree(2 * sections());  // A segment tree.
+  std::iota(tree.begin() + sections(), tree.end(), 0);
+  for (Index node = sections() - 1; node > 0; --node) tree[node] = busier(tree[2 * node], tree[2 * node + 1]);
+  std::vector<Index> busiest(starts_.size() - 1, none);
+  for (std::size_t i = 0; i < busiest.size(); ++i) {
+    for (const Piece& piece : pieces_of(i)) {
+      for (Index left = sections() + piece.first, right = sections() + piece.last; left < right;
+           left /= 2, right /= 2) {
+        if (left % 2 == 1) busiest[i] = busier(busiest[i], tree[left++]);
+        if (right % 2 == 1) busiest[i] = busier(busiest[i], tree[--right]);
+      }
+    }
+  }
+  return busiest;
+}
+
 Bytes peak_of(std::span<const Buffer> buffers, std::span<const std::uint64_t> offsets) {
   std::uint64_t peak = 0;
   for (std::size_t i = 0; i < buffers.size(); ++i) {

@@ -43,6 +43,8 @@ class Timeline {
   std::span<const Piece> pieces_of(std::size_t buffer) const {
     return pieces().subspan(starts_[buffer], starts_[buffer + 1] - starts_[buffer]);
   }
+  /// For each buffer, the first of its sections with the most load, or sections() if it has none.
+  std::vector<Index> busiest_sections() const;
 
  private:
   std::vector<Piece> pieces_;

@@ -11,7 +11,7 @@
 #include <map>
 #include <random>
 
-#include "formats/buffer_set.h"
+#include "buffer_set.h"
 #include "formats/csv.h"
 #include "memplan/planner.h"
 #include "whole_file.h"

@@ -12,8 +12,8 @@ namespace {
 using namespace memplan;
 
 std::string rewrite(std::string_view text) {
-  const JsonDocument document(text);
-  const JsonValue root = document.root();
+  const nlohmann::json document = parse_json(text);
+  const JsonValue root(document);
   if (format_of(root) == buffers_format) return write_buffers_json(read_buffers_json(root));
   const TraceOrPlans content = read_trace_or_plans_json(root);
   if (const Trace* trace = std::get_if<Trace>(&content)) return write_trace_json(*trace);

@@ -9,3 +9,7 @@ find_package(CLI11 REQUIRED)
 add_executable(planner_benchmark EXCLUDE_FROM_ALL ${tests_dir}/benchmarks/planner_benchmark.cpp)
 memplan_configure(planner_benchmark)
 target_link_libraries(planner_benchmark PRIVATE memplan_buffer_set CLI11::CLI11)
+
+foreach(target planner_test planner_benchmark)
+  target_include_directories(${target} PRIVATE ${tests_dir} ${PROJECT_SOURCE_DIR}/planner/src)
+endforeach()

@@ -25,6 +25,20 @@ TEST(Csv, ReadsFilesAsPeopleSaveThem) {
   }
 }
 
+TEST(Csv, LeavesOutASpreadsheetsTotal) {
+  const std::string start = "id,lower,upper,size\na,0,3,10\nb,2,5,7\n";
+  for (const char* row : {"Total,2,8,17", "TOTAL:,,,17\n,,,\n", ",,Sum,17.0", ",2,8,17"}) {
+    const BufferSet set = read_csv(start + row);
+    EXPECT_EQ(set.buffers.size(), 2) << row;
+    EXPECT_THAT(set.warning, testing::HasSubstr("line 4")) << row;
+  }
+  for (const char* row : {"Total,2,8,16", "c,2,8,17", "Total,1,8,17", "Total,2,8,17\nc,0,1,1"}) {
+    const BufferSet set = read_csv(start + row);
+    EXPECT_GT(set.buffers.size(), 2) << row;
+    EXPECT_EQ(set.warning, "") << row;
+  }
+}
+
 TEST(Csv, RefusesABadRowWithItsLine) {
   const std::string start = "id,lower,upper,size,alignment,offset,gaps\na,0,9,8,1,0,\n\n";
   const char* const cases[][2] = {

@@ -1,4 +1,4 @@
-#include "formats/buffer_set.h"
+#include "buffer_set.h"
 #include "planner/support.h"
 #include "whole_file.h"
 

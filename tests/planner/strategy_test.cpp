@@ -132,6 +132,25 @@ TEST(Suite, RunsAndVerifiesAUsersStrategy) {
   AllAtZero::active = false;
 }
 
+struct Boastful : Strategy {
+  static inline std::atomic<bool> active = false;
+  Solution solve(const Problem& problem) const override {
+    return {.proven_bound = active ? problem.bound + 1 : 0};
+  }
+};
+
+TEST(Suite, RejectsAProofThatAPlanRefutes) {
+  register_strategy("boastful", std::make_unique<Boastful>());
+  Boastful::active = true;
+  const std::vector<Buffer> buffers = {{0, 2, 4}, {1, 2, 4}};
+  const PlanResult result = plan_buffers(buffers, {.run_all = true});
+  const auto report = std::ranges::find(result.reports, "boastful", &StrategyReport::name);
+  EXPECT_EQ(report->status, Status::rejected);
+  EXPECT_EQ(result.proven_bound, 8);
+  EXPECT_THAT([&] { offsets_by("boastful", buffers); }, refuses("no plan is below 9"));
+  Boastful::active = false;
+}
+
 TEST(Verifier, AgreesWithTheDefinition) {
   int valid = 0;
   constexpr unsigned trials = 3000;

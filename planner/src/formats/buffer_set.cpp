@@ -1,4 +1,6 @@
-#include "formats/buffer_set.h"
+#include "buffer_set.h"
+
+#include <iostream>
 
 #include "formats/buffers_json.h"
 #include "formats/csv.h"
@@ -18,9 +20,10 @@ std::vector<BufferSet> only(BufferSet set) {
 }
 
 std::vector<BufferSet> read_json(std::string_view text) {
-  const JsonDocument document(text);
-  if (format_of(document.root()) == buffers_format) return only(read_buffers_json(document.root()));
-  TraceOrPlans content = read_trace_or_plans_json(document.root());
+  const nlohmann::json document = parse_json(text);
+  const JsonValue root(document);
+  if (format_of(root) == buffers_format) return only(read_buffers_json(root));
+  TraceOrPlans content = read_trace_or_plans_json(root);
   if (Trace* trace = std::get_if<Trace>(&content)) return only(buffer_set_of(std::move(*trace)));
   std::vector<BufferSet> sets;
   for (Plan& plan : std::get<std::vector<Plan>>(content)) {
@@ -51,8 +54,12 @@ BufferSet buffer_set_of(Trace trace) {
 std::vector<BufferSet> load_buffer_sets(const std::filesystem::path& path) {
   const std::string text =
       read_whole_file(path, is_csv_path(path) ? max_csv_bytes : max_json_bytes);
-  return naming_file(path,
-                     [&] { return is_csv_path(path) ? only(read_csv(text)) : read_json(text); });
+  std::vector<BufferSet> sets =
+      naming_file(path, [&] { return is_csv_path(path) ? only(read_csv(text)) : read_json(text); });
+  for (const BufferSet& set : sets) {
+    if (!set.warning.empty()) std::cerr << "memplan: " << path.string() << ": " << set.warning << '\n';
+  }
+  return sets;
 }
 
 void check_can_save(const std::vector<BufferSet>& sets, const std::filesystem::path& path) {

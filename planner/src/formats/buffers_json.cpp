@@ -24,33 +24,27 @@ Checksum verify_and_sum(const BufferSet& set) {
 
 std::string write_buffers_json(const BufferSet& set) {
   const Checksum sum = verify_and_sum(set);
-  std::string out = open_envelope(buffers_format) + "\"buffers\":[";
-  for (std::size_t i = 0; i < set.buffers.size(); ++i) {
+  const auto row_at = [&](std::size_t i) -> nlohmann::json {
     const Buffer& buffer = set.buffers[i];
-    append(out, i > 0 ? ",\n[" : "\n[", json_string(set.ids[i]), ",", buffer.lower, ",",
-           buffer.upper, ",", buffer.size, ",", buffer.alignment, ",", (*set.offsets)[i], ",[");
-    for (const Gap& gap : buffer.gaps) {
-      append(out, &gap == buffer.gaps.data() ? "[" : ",[", gap.lower, ",", gap.upper, ",",
-             gap.keep_begin, ",", gap.keep_end, "]");
-    }
-    out += "]]";
-  }
-  return close_envelope(std::move(out) + "]" + sum.member());
+    nlohmann::json gaps = nlohmann::json::array();
+    for (const Gap& gap : buffer.gaps) gaps.push_back({gap.lower, gap.upper, gap.keep_begin, gap.keep_end});
+    return {set.ids[i], buffer.lower, buffer.upper, buffer.size, buffer.alignment, (*set.offsets)[i], gaps};
+  };
+  return in_envelope(buffers_format, {{"buffers", json_list(set.buffers.size(), row_at)}, sum.member()});
 }
 
 BufferSet read_buffers_json(JsonValue root) {
   root.allow_only({"format", "version", "buffers", "checksum"});
   BufferSet set{.offsets = Offsets()};
-  for (const JsonValue row : root["buffers"]) {
-    const auto [id, lower, upper, size, alignment, offset, gaps] = row.elements<7>();
-    Buffer buffer{lower.integer(), upper.integer(), size.natural(), alignment.natural(),
-                  offset.natural()};
-    for (const JsonValue gap : gaps) {
-      const auto [from, to, keep_begin, keep_end] = gap.elements<4>();
-      buffer.gaps.push_back(
-          {from.integer(), to.integer(), keep_begin.natural(), keep_end.natural()});
+  for (const JsonValue row : root["buffers"].items()) {
+    const std::vector<JsonValue> cells = row.items(7);
+    Buffer buffer{cells[1].integer(), cells[2].integer(), cells[3].natural(), cells[4].natural(),
+                  cells[5].natural()};
+    for (const JsonValue gap : cells[6].items()) {
+      const std::vector<JsonValue> ends = gap.items(4);
+      buffer.gaps.push_back({ends[0].integer(), ends[1].integer(), ends[2].natural(), ends[3].natural()});
     }
-    set.ids.emplace_back(id.string());
+    set.ids.push_back(cells[0].string());
     set.offsets->push_back(*buffer.pinned_offset);
     set.buffers.push_back(std::move(buffer));
   }

@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "formats/buffer_set.h"
+#include "buffer_set.h"
 #include "formats/json_document.h"
 
 // The JSON form of a plan for CSV buffers, whose exact sizes, times and gaps no trace can hold.

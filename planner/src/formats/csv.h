@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "formats/buffer_set.h"
+#include "buffer_set.h"
 
 // The CSV format of MiniMalloc.
 

@@ -93,6 +93,13 @@ Gap parse_gap(std::string_view text) {
   return gap;
 }
 
+// As spreadsheets label the row, in a few languages.
+bool names_a_total(std::string_view cell) {
+  constexpr std::array words = {"total", "grand total", "sum", "gesamt", "ergebnis", "somme"};
+  const std::string name = lower_case(cell.substr(0, 16));
+  return std::ranges::any_of(words, [&](const char* word) { return name.starts_with(word); });
+}
+
 class CsvReader {
  public:
   BufferSet read(CsvRows rows, std::size_t most_rows) {
@@ -103,6 +110,10 @@ class CsvReader {
       read_header();
       while (rows.next(cells_)) {
         if (std::ranges::all_of(cells_, &std::string::empty)) continue;
+        if (is_total() && is_last(rows)) {
+          set_.warning = "line " + to_string(rows.line()) + " holds the columns' sums, and is left out";
+          break;
+        }
         read_row();
         lines_.push_back(rows.line());
       }
@@ -124,6 +135,29 @@ class CsvReader {
  private:
   std::string name_of(std::size_t row) const {
     return "line " + to_string(lines_[row]) + " (id " + excerpt(set_.ids[row]) + ")";
+  }
+
+  static bool is_last(CsvRows rest) {
+    for (std::vector<std::string> cells; rest.next(cells);) {
+      if (!std::ranges::all_of(cells, &std::string::empty)) return false;
+    }
+    return true;
+  }
+
+  // A buffer may be named "Total", or happen to equal the sums, but hardly both.
+  bool is_total() const {
+    bool has_size = false;
+    for (std::size_t i = 0; i < std::min(kinds_.size(), cells_.size()); ++i) {
+      const std::string& cell = cells_[i];
+      if (cell.empty() || kinds_[i] > Column::size) continue;
+      const auto is_sum = [&](std::uint64_t sum) {
+        return cell.substr(0, cell.find(".0")) == to_string(static_cast<std::int64_t>(sum));
+      };
+      has_size |= kinds_[i] == Column::size && is_sum(sums_[static_cast<int>(Column::size)]);
+      if (kinds_[i] == Column::id ? names_a_total(cell) : is_sum(sums_[static_cast<int>(kinds_[i])])) continue;
+      if (kinds_[i] == Column::size || !names_a_total(cell)) return false;
+    }
+    return has_size && !set_.buffers.empty();
   }
 
   void read_header() {
@@ -151,6 +185,9 @@ class CsvReader {
     }
     Buffer& buffer = set_.buffers.emplace_back();
     for (std::size_t i = 0; i < kinds_.size(); ++i) read_cell(kinds_[i], cells_[i], buffer);
+    sums_[static_cast<int>(Column::lower)] += buffer.lower;
+    sums_[static_cast<int>(Column::upper)] += buffer.upper;
+    sums_[static_cast<int>(Column::size)] += buffer.size;
     if (!inclusive_) return;
     if (buffer.upper < buffer.lower) throw Error("its lifetime ends before it starts");
     ++buffer.upper;
@@ -220,6 +257,7 @@ class CsvReader {
   std::vector<std::string> cells_;
   std::vector<std::size_t> lines_;
   std::size_t gap_count_ = 0;
+  std::array<std::uint64_t, static_cast<int>(Column::size) + 1> sums_{};  // By column.
 };
 
 }  // namespace

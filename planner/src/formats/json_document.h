@@ -1,88 +1,57 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
+#include <nlohmann/json.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "memplan/trace.h"
+
 namespace memplan {
 
-/// Parsed JSON, as a flat list of nine bytes a value: a tree would take ten times as much.
-class JsonDocument {
+/// Throws Error for bad syntax, a repeated member, or input past a limit.
+nlohmann::json parse_json(std::string_view text);
+
+/// A value in a parsed file. Accessors throw Error, with the value's place, if it has another type.
+class JsonValue {
  public:
-  class Value;
-
-  /// Throws Error for bad syntax, or for input past a limit.
-  explicit JsonDocument(std::string_view text);
-
-  Value root() const;
-
- private:
-  class Builder;
-  enum class Kind : std::uint8_t { object, array, string, natural, negative, other };
-
-  std::vector<Kind> kinds_;
-  // A number; a container's end; or a string's start in strings_ and its length, as two halves.
-  std::vector<std::uint64_t> payloads_;
-  std::string strings_;
-};
-
-/// A value in a document. Accessors throw Error, with the value's path, if it has another type.
-/// It is also the iterator over an array's elements.
-class JsonDocument::Value {
- public:
-  Value() = default;
-  Value(const JsonDocument& document, std::size_t index) : document_(&document), index_(index) {}
+  explicit JsonValue(const nlohmann::json& root) : JsonValue(root, root) {}
 
   std::uint64_t natural(std::uint64_t max = UINT64_MAX) const;
   std::int64_t integer() const;
   std::uint64_t hash() const;  ///< From 16 hexadecimal digits.
-  std::string_view string() const;
+  const std::string& string() const;
 
-  bool has(std::string_view key) const;  ///< False for anything but an object.
-  Value operator[](std::string_view key) const;
-  /// Refuses a repeated member, and one that is not listed.
+  bool has(const char* key) const { return value_->contains(key); }
+  JsonValue operator[](const char* key) const;
   void allow_only(std::initializer_list<std::string_view> keys) const;
 
-  Value begin() const;
-  Value end() const { return {*document_, after()}; }
-  std::size_t size() const;
-  /// The elements of an array that must have exactly this many.
-  template <std::size_t count>
-  std::array<Value, count> elements() const {
-    if (size() != count) refuse("must be a list of " + std::to_string(count) + " items");
-    std::array<Value, count> children{begin()};
-    for (std::size_t i = 1; i < count; ++i) children[i] = children[i - 1].end();
-    return children;
-  }
-
-  Value operator*() const { return *this; }
-  Value& operator++() { return *this = end(); }
-  bool operator==(const Value&) const = default;
+  std::vector<JsonValue> items() const;
+  /// Of a list that must have exactly this many.
+  std::vector<JsonValue> items(std::size_t count) const;
+  /// Of a member "events". A trace has millions, so parse_json() keeps them out of the tree.
+  void add_events_to(Trace& trace) const;
 
   [[noreturn]] void refuse(const std::string& fault) const;
 
  private:
-  Kind kind() const { return document_->kinds_[index_]; }
-  std::uint64_t payload() const { return document_->payloads_[index_]; }
-  std::size_t after() const { return kind() <= Kind::array ? payload() : index_ + 1; }
-  Value first_child() const { return {*document_, index_ + 1}; }
-  Value find(std::string_view key) const;
-  std::string path() const;
+  JsonValue(const nlohmann::json& root, const nlohmann::json& value) : root_(&root), value_(&value) {}
 
-  const JsonDocument* document_ = nullptr;
-  std::size_t index_ = 0;
+  const nlohmann::json* root_;
+  const nlohmann::json* value_;
 };
 
-using JsonValue = JsonDocument::Value;
+/// Bytes that are not UTF-8 become U+FFFD.
+std::string json_text(const nlohmann::json& value);
 
-inline JsonValue JsonDocument::root() const {
-  return {*this, 0};
-}
+/// A list's text, made a part at a time so that no tree holds all of it.
+std::string json_list(std::size_t count, const std::function<nlohmann::json(std::size_t)>& item_at);
 
-/// A JSON string. Bytes that are not UTF-8 become U+FFFD. Throws Error past max_name_bytes.
-std::string json_string(const std::string& text);
+/// An object's text, from its keys and the texts of its values, one on each line.
+using JsonMembers = std::vector<std::pair<const char*, std::string>>;
+std::string json_object(const JsonMembers& members);
 
 }  // namespace memplan

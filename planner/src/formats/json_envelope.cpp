@@ -1,8 +1,10 @@
 #include "formats/json_envelope.h"
 
+#include "formats/json_limits.h"
 #include "formats/text.h"
 
 namespace memplan {
+
 std::uint64_t current_version_of(std::string_view format) {
   return format == "memplan-buffers" ? 1 : 2;
 }
@@ -22,22 +24,23 @@ std::string_view format_of(JsonValue root) {
   return root["format"].string();
 }
 
-std::string open_envelope(std::string_view format) {
-  std::string out;
-  append(out, "{\"format\":\"", format, "\",\"version\":", current_version_of(format), ",\n");
-  return out;
+std::string in_envelope(std::string_view format, JsonMembers members) {
+  members.insert(members.begin(), {{"format", json_text(format)},
+                                   {"version", json_text(current_version_of(format))}});
+  std::string text = json_object(members) + "\n";
+  check_saved_size(text, max_json_bytes);
+  return text;
 }
 
-std::string close_envelope(std::string out) {
-  out += "}\n";
-  check_saved_size(out, max_json_bytes);
-  return out;
-}
-
-std::string json_hash(std::uint64_t hash) {
-  std::string text = "\"";
+std::string hash_digits(std::uint64_t hash) {
+  std::string text;
   for (int shift = 60; shift >= 0; shift -= 4) text += "0123456789abcdef"[hash >> shift & 15];
-  return text + '"';
+  return text;
+}
+
+const std::string& checked_name(const std::string& name) {
+  if (name.size() > max_name_bytes) refuse_past(max_name_bytes, "bytes in a name");
+  return name;
 }
 
 void Checksum::add_one(std::uint64_t number) {
@@ -46,11 +49,7 @@ void Checksum::add_one(std::uint64_t number) {
 
 // The quoted form is the same before and after a save has replaced bytes that are not UTF-8.
 void Checksum::add_one(const std::string& name) {
-  for (const char byte : json_string(name)) add_byte(byte);
-}
-
-std::string Checksum::member() const {
-  return ",\n\"checksum\":" + json_hash(state_);
+  for (const char byte : json_text(checked_name(name))) add_byte(byte);
 }
 
 void Checksum::check(JsonValue root) const {

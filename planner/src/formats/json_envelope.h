@@ -16,21 +16,20 @@ std::uint64_t current_version_of(std::string_view format);
 /// The file's format name. Throws Error if it has none, or a version that we cannot read.
 std::string_view format_of(JsonValue root);
 
-/// The text of a file up to its own members.
-std::string open_envelope(std::string_view format);
+/// The text of a file. Throws Error if it is too large to read back.
+std::string in_envelope(std::string_view format, JsonMembers members);
 
-/// Ends the text. Throws Error if it is too large to read back.
-std::string close_envelope(std::string out);
+/// As digits, because many JSON tools round numbers past 2^53.
+std::string hash_digits(std::uint64_t hash);
 
-/// As a JSON string, because many JSON tools round numbers past 2^53.
-std::string json_hash(std::uint64_t hash);
+/// Throws Error for a name past max_name_bytes.
+const std::string& checked_name(const std::string& name);
 
 /// 64-bit FNV-1a over values, not text, so that reformatting a file does no harm.
 class Checksum {
  public:
   void add(const auto&... values) { (add_one(values), ...); }
-  /// The text of the "checksum" member, with the comma before it.
-  std::string member() const;
+  JsonMembers::value_type member() const { return {"checksum", json_text(hash_digits(state_))}; }
   /// Throws Error unless the file's "checksum" member agrees.
   void check(JsonValue root) const;
 

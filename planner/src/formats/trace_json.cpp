@@ -9,93 +9,65 @@
 namespace memplan {
 namespace {
 
+using nlohmann::json;
+
 constexpr std::string_view trace_format = "memplan-trace";
 constexpr std::string_view plans_format = "memplan-plans";
-
-void append_numbers(std::string& out, const auto& numbers) {
-  out += "[";
-  for (const auto& number : numbers) append(out, &number == numbers.data() ? "" : ",", number);
-  out += "]";
-}
-
-void append_tensors(std::string& out, const std::vector<InputTensor>& tensors) {
-  out += "[";
-  for (const InputTensor& tensor : tensors) {
-    append(out, &tensor == tensors.data() ? "[" : ",[", json_string(tensor.dtype), ",");
-    append_numbers(out, tensor.dims);
-    out += "]";
-  }
-  out += "]";
-}
 
 bool has_notes(const Trace& trace) {
   return trace.kernels != 0 || trace.kernel_cache != 0 || !trace.model.empty();
 }
 
-void append_trace_members(std::string& out, const Trace& trace) {
-  const InputShape& shape = trace.shape;
+json describe(const InputShape& shape) {
+  json tensors = json::array();
+  for (const InputTensor& tensor : shape.tensors) {
+    tensors.push_back(json::array({checked_name(tensor.dtype), tensor.dims}));
+  }
+  return {{"structure", hash_digits(shape.structure)},
+          {"unit_dims", hash_digits(shape.unit_dims)},
+          {"sizes", hash_digits(shape.sizes)},
+          {"elements", shape.elements},
+          {"tensors", tensors}};
+}
+
+JsonMembers members_of(const Trace& trace) {
   if (trace.worst_bytes > max_arena_bytes) throw Error("the trace's worst_bytes is past 2^44");
   if (trace.environment.threads < 0) throw Error("the trace's thread count is negative");
-  append(out, "\"environment\":{\"libtorch\":", json_string(trace.environment.libtorch),
-         ",\"threads\":", trace.environment.threads,
-         "},\n\"shape\":{\"structure\":", json_hash(shape.structure),
-         ",\"unit_dims\":", json_hash(shape.unit_dims), ",\"sizes\":", json_hash(shape.sizes),
-         ",\"elements\":", shape.elements, ",\"tensors\":");
-  append_tensors(out, shape.tensors);
-  out += "}";
+  const auto origin_at = [&](std::size_t i) {
+    return json::array({checked_name(trace.origins[i].op), checked_name(trace.origins[i].module)});
+  };
+  const auto event_at = [&](std::size_t i) {
+    const auto [kind, id] = trace.events[i];
+    json::array_t row;
+    row.reserve(3);
+    row.emplace_back(kind == Event::Kind::allocate ? "a" : kind == Event::Kind::free ? "f" : "n");
+    if (kind == Event::Kind::allocate) row.emplace_back(trace.allocations[id].size);
+    row.emplace_back(kind == Event::Kind::allocate ? trace.allocations[id].origin : id);
+    return json(std::move(row));
+  };
+  JsonMembers members = {
+      {"environment", json_text({{"libtorch", checked_name(trace.environment.libtorch)},
+                                 {"threads", trace.environment.threads}})},
+      {"shape", json_text(describe(trace.shape))},
+      {"worst_bytes", json_text(trace.worst_bytes)},
+      {"calls", json_text(trace.calls)},
+      {"origins", json_list(trace.origins.size(), origin_at)}};
   if (has_notes(trace)) {
-    append(out, ",\n\"notes\":{\"kernels\":", trace.kernels, ",\"kernel_cache\":", trace.kernel_cache,
-           ",\"model\":", json_string(trace.model), "}");
+    members.emplace_back("notes", json_text({{"kernels", trace.kernels},
+                                             {"kernel_cache", trace.kernel_cache},
+                                             {"model", checked_name(trace.model)}}));
   }
-  append(out, ",\n\"worst_bytes\":", trace.worst_bytes, ",\n\"calls\":");
-  append_numbers(out, trace.calls);
-  out += ",\n\"origins\":[";
-  std::string_view separator = "\n";
-  for (const Origin& origin : trace.origins) {
-    append(out, separator, "[", json_string(origin.op), ",", json_string(origin.module), "]");
-    separator = ",\n";
-  }
-  out += "],\n\"events\":[";
-  separator = "\n";
-  for (const Event& event : trace.events) {
-    if (event.kind == Event::Kind::allocate) {
-      const Allocation& allocation = trace.allocations[event.id];
-      append(out, separator, "[\"a\",", allocation.size, ",", allocation.origin, "]");
-    } else {
-      append(out, separator, event.kind == Event::Kind::free ? "[\"f\"," : "[\"n\",", event.id,
-             "]");
-    }
-    separator = ",\n";
-  }
-  out += "]";
-}
-
-std::uint32_t read_index(JsonValue value) {
-  return static_cast<std::uint32_t>(value.natural(UINT32_MAX));
-}
-
-void read_event(JsonValue event, Trace& trace) {
-  using enum Event::Kind;
-  const std::string_view tag = event.begin() != event.end() ? event.begin().string() : "";
-  if (tag == "a") {
-    const auto [_, size, origin] = event.elements<3>();
-    trace.events.push_back({allocate, static_cast<std::uint32_t>(trace.allocations.size())});
-    trace.allocations.push_back({size.natural(max_arena_bytes), read_index(origin)});
-  } else if (tag == "f" || tag == "n") {
-    trace.events.push_back({tag == "f" ? free : node, read_index(event.elements<2>()[1])});
-  } else {
-    event.refuse(R"(must start with "a", "f" or "n")");
-  }
+  members.emplace_back("events", json_list(trace.events.size(), event_at));
+  return members;
 }
 
 void read_members_of_version_2(JsonValue object, Trace& trace) {
-  for (const JsonValue entry : object["shape"]["tensors"]) {
-    const auto [dtype, dims] = entry.elements<2>();
-    InputTensor& tensor = trace.shape.tensors.emplace_back();
-    tensor.dtype = dtype.string();
-    for (const JsonValue dim : dims) tensor.dims.push_back(dim.integer());
+  for (const JsonValue entry : object["shape"]["tensors"].items()) {
+    const std::vector<JsonValue> parts = entry.items(2);
+    InputTensor& tensor = trace.shape.tensors.emplace_back(InputTensor{parts[0].string()});
+    for (const JsonValue dim : parts[1].items()) tensor.dims.push_back(dim.integer());
   }
-  for (const JsonValue first : object["calls"]) trace.calls.push_back(read_index(first));
+  for (const JsonValue first : object["calls"].items()) trace.calls.push_back(first.natural(UINT32_MAX));
   trace.worst_bytes = object["worst_bytes"].natural(max_arena_bytes);
   if (!object.has("notes")) return;
   const JsonValue notes = object["notes"];
@@ -116,12 +88,11 @@ Trace read_trace_members(JsonValue object, std::uint64_t version) {
   shape.allow_only({"structure", "unit_dims", "sizes", "elements", "tensors"});
   trace.shape = {shape["structure"].hash(), shape["unit_dims"].hash(), shape["sizes"].hash(),
                  shape["elements"].natural()};
-  trace.origins.reserve(object["origins"].size());
-  for (const JsonValue origin : object["origins"]) {
-    const auto [op, module] = origin.elements<2>();
-    trace.origins.push_back({std::string(op.string()), std::string(module.string())});
+  for (const JsonValue origin : object["origins"].items()) {
+    const std::vector<JsonValue> names = origin.items(2);
+    trace.origins.push_back({names[0].string(), names[1].string()});
   }
-  for (const JsonValue event : object["events"]) read_event(event, trace);
+  object["events"].add_events_to(trace);
   if (version > 1) read_members_of_version_2(object, trace);
   return trace;
 }
@@ -166,14 +137,14 @@ std::vector<Plan> read_plans(JsonValue root) {
   root.allow_only({"format", "version", "plans", "checksum"});
   const std::uint64_t version = root["version"].natural();
   std::vector<Plan> plans;
-  for (const JsonValue entry : root["plans"]) {
+  for (const JsonValue entry : root["plans"].items()) {
     entry.allow_only({"trace", "offsets"});
     if (version == 1) entry["trace"].allow_only({"environment", "shape", "origins", "events"});
     entry["trace"].allow_only(
         {"environment", "shape", "origins", "events", "calls", "worst_bytes", "notes"});
     Plan& plan = plans.emplace_back();
     plan.trace = read_trace_members(entry["trace"], version);
-    for (const JsonValue offset : entry["offsets"]) {
+    for (const JsonValue offset : entry["offsets"].items()) {
       plan.offsets.push_back(offset.natural(max_arena_bytes));
     }
   }
@@ -185,22 +156,17 @@ std::vector<Plan> read_plans(JsonValue root) {
 
 std::string write_trace_json(const Trace& trace) {
   validate_trace(trace);
-  std::string out = open_envelope(trace_format);
-  append_trace_members(out, trace);
-  return close_envelope(std::move(out));
+  return in_envelope(trace_format, members_of(trace));
 }
 
 std::string write_plans_json(const std::vector<Plan>& plans) {
   const Checksum sum = verify_and_sum(plans, current_version_of(plans_format));
-  std::string out = open_envelope(plans_format) + "\"plans\":[";
+  std::string list;
   for (const Plan& plan : plans) {
-    out += &plan == plans.data() ? "{\"trace\":{\n" : ",\n{\"trace\":{\n";
-    append_trace_members(out, plan.trace);
-    out += "},\n\"offsets\":";
-    append_numbers(out, plan.offsets);
-    out += "}";
+    list += list.empty() ? "" : ",\n";
+    list += json_object({{"trace", json_object(members_of(plan.trace))}, {"offsets", json_text(plan.offsets)}});
   }
-  return close_envelope(std::move(out) + "]" + sum.member());
+  return in_envelope(plans_format, {{"plans", "[" + std::move(list) + "]"}, sum.member()});
 }
 
 TraceOrPlans read_trace_or_plans_json(JsonValue root) {

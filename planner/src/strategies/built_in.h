@@ -18,6 +18,8 @@ Solution plan_exact(const Problem& problem);
 /// Returns nothing if the budget runs out.
 std::optional<Offsets> place_greedily(std::span<const Buffer> buffers, const Timeline& timeline,
                                       GreedyOrder order, GapChoice choice, Budget& budget);
+std::optional<Offsets> place_in_order(std::span<const Buffer> buffers, const Timeline& timeline,
+                                      std::span<const Index> order, GapChoice choice, Budget& budget);
 
 /// Sets the offsets of pinned buffers, and returns the first byte above them all.
 Bytes place_pins(std::span<const Buffer> buffers, Offsets& offsets);

@@ -10,30 +10,6 @@
 namespace memplan {
 namespace {
 
-// For each buffer, the rank by load of the busiest section that it touches.
-std::vector<Index> breadth_ranks(const Timeline& timeline, std::size_t buffers) {
-  const Index sections = timeline.sections();
-  std::vector<Index> minima(2 * sections);  // A segment tree.
-  Index rank = 0;
-  for (const Index section : order_by(sections, [&](Index s) { return -timeline.loads()[s]; })) {
-    minima[sections + section] = rank++;
-  }
-  for (Index node = sections - 1; node > 0; --node) {
-    minima[node] = std::min(minima[2 * node], minima[2 * node + 1]);
-  }
-  std::vector<Index> ranks(buffers, sections);
-  for (std::size_t i = 0; i < buffers; ++i) {
-    for (const Piece& piece : timeline.pieces_of(i)) {
-      for (Index left = sections + piece.first, right = sections + piece.last; left < right;
-           left /= 2, right /= 2) {
-        if (left % 2 == 1) ranks[i] = std::min(ranks[i], minima[left++]);
-        if (right % 2 == 1) ranks[i] = std::min(ranks[i], minima[--right]);
-      }
-    }
-  }
-  return ranks;
-}
-
 std::vector<Index> placing_order(std::span<const Buffer> buffers, const Timeline& timeline,
                                  GreedyOrder kind) {
   std::vector<Index> order =
@@ -41,8 +17,12 @@ std::vector<Index> placing_order(std::span<const Buffer> buffers, const Timeline
   if (kind == GreedyOrder::lifetime) {
     stable_sort_by(order, [&](Index i) { return buffers[i].lower - buffers[i].upper; });
   } else if (kind == GreedyOrder::breadth) {
-    const std::vector<Index> ranks = breadth_ranks(timeline, buffers.size());
-    stable_sort_by(order, [&](Index i) { return ranks[i]; });
+    const std::vector<Index> busiest = timeline.busiest_sections();
+    std::vector<Index> ranks(timeline.sections() + 1, timeline.sections());
+    for (Index rank = 0; const Index section : order_by(timeline.sections(), [&](Index s) { return -timeline.loads()[s]; })) {
+      ranks[section] = rank++;
+    }
+    stable_sort_by(order, [&](Index i) { return ranks[busiest[i]]; });
   }
   return order;
 }
@@ -64,6 +44,11 @@ Bytes choose_offset(std::span<const Range> free, Bytes alignment, GapChoice choi
 
 std::optional<Offsets> place_greedily(std::span<const Buffer> buffers, const Timeline& timeline,
                                       GreedyOrder order, GapChoice choice, Budget& budget) {
+  return place_in_order(buffers, timeline, placing_order(buffers, timeline, order), choice, budget);
+}
+
+std::optional<Offsets> place_in_order(std::span<const Buffer> buffers, const Timeline& timeline,
+                                      std::span<const Index> order, GapChoice choice, Budget& budget) {
   Occupancy occupancy(timeline, budget);
   Offsets offsets(buffers.size());
   for (std::size_t i = 0; i < buffers.size(); ++i) {
@@ -82,7 +67,7 @@ std::optional<Offsets> place_greedily(std::span<const Buffer> buffers, const Tim
   std::vector<Piece> pieces;
   turns.reserve(buffers.size());
   pieces.reserve(timeline.pieces().size());
-  for (const Index i : placing_order(buffers, timeline, order)) {
+  for (const Index i : order) {
     if (buffers[i].pinned_offset) continue;
     for (const Piece& piece : timeline.pieces_of(i)) pieces.push_back(piece);
     turns.push_back({i, static_cast<Index>(timeline.pieces_of(i).size()),

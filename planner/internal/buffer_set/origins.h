@@ -2,9 +2,9 @@
 
 #include <vector>
 
-#include "formats/buffer_set.h"
+#include "buffer_set.h"
 
-namespace memplan::cli {
+namespace memplan {
 
 /// The code behind a set's buffers: from its trace, or from a CSV file's columns op and module.
 struct Origins {
@@ -14,4 +14,4 @@ struct Origins {
   std::vector<std::uint32_t> by_buffer;
 };
 
-}  // namespace memplan::cli
+}  // namespace memplan

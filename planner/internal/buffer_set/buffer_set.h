@@ -28,6 +28,8 @@ struct BufferSet {
   std::vector<std::string> columns;
   /// The cells of the columns that we only pass on, row by row, each ended by a NUL.
   std::string other_cells;
+  /// What the reader left out, for the user. Empty if nothing.
+  std::string warning;
 };
 
 /// Whether the name ends in ".csv", in any letter case.
@@ -36,6 +38,7 @@ bool is_csv_path(const std::filesystem::path& path);
 BufferSet buffer_set_of(Trace trace);
 
 /// Reads a trace, plan or CSV file. Only a JSON plan file gives more or fewer sets than one.
+/// Warnings go to standard error.
 std::vector<BufferSet> load_buffer_sets(const std::filesystem::path& path);
 
 /// Throws the Error that save_planned_sets would for the destination, before any planning.

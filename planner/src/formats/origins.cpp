@@ -1,11 +1,11 @@
-#include "report/origins.h"
+#include "origins.h"
 
 #include <boost/algorithm/string/predicate.hpp>
 #include <map>
 
 #include "formats/csv.h"
 
-namespace memplan::cli {
+namespace memplan {
 
 Origins::Origins(const BufferSet& set) : by_buffer(set.origins) {
   if (set.trace) {
@@ -30,4 +30,4 @@ Origins::Origins(const BufferSet& set) : by_buffer(set.origins) {
   }
 }
 
-}  // namespace memplan::cli
+}  // namespace memplan
