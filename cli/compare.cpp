@@ -78,7 +78,8 @@ std::vector<Requirement> requirements_of(const CompareArguments& arguments,
     const Requirement& added = requirements.emplace_back(text);
     if (std::ranges::count(arms, added.arm, &Arm::name) == 0 ||
         (added.arm == "default" && arguments.baseline_path.empty())) {
-      throw Error("--require '" + text + "': no arm " + added.arm + " is compared with the default");
+      throw Error("--require '" + text + "': no arm " + added.arm +
+                  " is compared with the default");
     }
     const std::string_view name = added.measure->name;
     if ((name == "idle_rss" && (is_program || arguments.method.idle_seconds == 0)) ||
@@ -109,7 +110,8 @@ void fail_if_wrong(const json& results) {
   if (results["arms"][1]["status"] != "ok") throw Error("memplan's arm failed");
   for (const json& arm : results["arms"]) {
     if (arm.value("outputs", "") == "different") {
-      throw Error("the outputs of " + arm["name"].get<std::string>() + " differ from the default's");
+      throw Error("the outputs of " + arm["name"].get<std::string>() +
+                  " differ from the default's");
     }
   }
   bool is_missed = false;
@@ -125,8 +127,9 @@ void fail_if_wrong(const json& results) {
 void compare(CompareArguments arguments, const std::vector<std::string>& program) {
   const std::vector<Arm> arms = arms_of(arguments, !program.empty());
   const std::vector<Requirement> requirements = requirements_of(arguments, arms, !program.empty());
-  const json baseline =
-      arguments.baseline_path.empty() ? json() : read_baseline(arguments.baseline_path, requirements);
+  const json baseline = arguments.baseline_path.empty()
+                            ? json()
+                            : read_baseline(arguments.baseline_path, requirements);
   const double budget = arguments.time_budget.value_or(arguments.method.rounds > 0 ? 0 : 120);
   std::unique_ptr<Contest> contest = contest_for(arguments, arms, program);
   check_outputs(arguments, program);

@@ -33,8 +33,8 @@ struct Job {
   bool checks_purging = false;
 };
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Job, task, model, function, libraries, input_specs, input_files, optimize,
-                                   threads, seed, output, samples, workers, use_memplan,
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Job, task, model, function, libraries, input_specs, input_files,
+                                   optimize, threads, seed, output, samples, workers, use_memplan,
                                    use_static_runtime, checks_purging)
 
 inline std::string to_line(const nlohmann::json& message) {

@@ -10,8 +10,8 @@ namespace {
 // After a model's inputs, "--" only ends the flags.
 bool runs_a_program(const std::vector<std::string_view>& words) {
   const auto gives_inputs = [](std::string_view word) { return word.starts_with("--input"); };
-  return !words.empty() &&
-         (words[0] == "exec" || (words[0] == "compare" && std::ranges::none_of(words, gives_inputs)));
+  return !words.empty() && (words[0] == "exec" ||
+                            (words[0] == "compare" && std::ranges::none_of(words, gives_inputs)));
 }
 
 }  // namespace

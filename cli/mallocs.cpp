@@ -28,11 +28,11 @@ const std::vector<std::pair<std::string, std::vector<std::string>>>& known_mallo
 // The loader skips a library that it cannot find, so only a process that tried can tell.
 std::optional<std::string> as_malloc(const std::string& library) {
   const Capture printed;
-  const pid_t probe = start_process(
-      {"/proc/self/exe", std::string(malloc_probe_flag)}, {{"LD_PRELOAD", library}}, [&] {
-        dup2(printed.descriptor(), STDOUT_FILENO);
-        dup2(open("/dev/null", O_WRONLY), STDERR_FILENO);
-      });
+  const pid_t probe = start_process({"/proc/self/exe", std::string(malloc_probe_flag)},
+                                    {{"LD_PRELOAD", library}}, [&] {
+                                      dup2(printed.descriptor(), STDOUT_FILENO);
+                                      dup2(open("/dev/null", O_WRONLY), STDERR_FILENO);
+                                    });
   waitpid(probe, nullptr, 0);
   const fs::path found = printed.text();
   if (found.empty() || found.filename() != fs::path(library).filename()) return {};
@@ -77,7 +77,8 @@ const std::string& preloads_but_mallocs() {
     const std::string all = inherited("LD_PRELOAD");
     std::vector<std::string> libraries;
     boost::split(libraries, all, boost::is_any_of(": "));
-    std::erase_if(libraries, [](const std::string& one) { return one.empty() || as_malloc(one).has_value(); });
+    std::erase_if(libraries,
+                  [](const std::string& one) { return one.empty() || as_malloc(one).has_value(); });
     return boost::join(libraries, ":");
   }();
   return kept;

@@ -22,7 +22,8 @@ std::vector<std::string> requests_in(const fs::path& folder) {
   std::vector<std::string> files;
   for (const fs::path& path : fs::directory_iterator(folder)) {
     const std::string name = path.filename();
-    if (!name.starts_with('.') && (boost::iends_with(name, ".pt") || boost::iends_with(name, ".pth"))) {
+    if (!name.starts_with('.') &&
+        (boost::iends_with(name, ".pt") || boost::iends_with(name, ".pth"))) {
       files.push_back(path);
     }
   }
@@ -74,13 +75,13 @@ void add_model_options(CLI::App& command, Job& job) {
   const auto add_files = [&job](const std::vector<std::string>& files) {
     job.input_files.insert(job.input_files.end(), files.begin(), files.end());
   };
-  auto* const files = command
-                          .add_option_function<std::vector<std::string>>(
-                              "--inputs", add_files,
-                              "Requests saved by torch.save: one or more files, or a folder")
-                          ->type_name("FILE")
-                          ->allow_extra_args(false)
-                          ->excludes(specs);
+  auto* const files =
+      command
+          .add_option_function<std::vector<std::string>>(
+              "--inputs", add_files, "Requests saved by torch.save: one or more files, or a folder")
+          ->type_name("FILE")
+          ->allow_extra_args(false)
+          ->excludes(specs);
   // What a shell makes of --inputs *.pt.
   command.add_option_function<std::vector<std::string>>("FILES", add_files, "More for --inputs")
       ->needs(files);
@@ -119,7 +120,8 @@ std::vector<std::string> files_read_by(const Job& job) {
 void check_output(const std::string& path, const std::vector<std::string>& inputs) {
   check_writable(path);
   for (const std::string& input : inputs) {
-    if (fs::is_regular_file(path) ? is_same_file(path, input) : !fs::exists(path) && path == input) {
+    if (fs::is_regular_file(path) ? is_same_file(path, input)
+                                  : !fs::exists(path) && path == input) {
       throw Error("writing " + path + " would replace " + input + " with a file of another kind");
     }
   }

@@ -41,8 +41,8 @@ void add_option_flags(CLI::App& command, Variables& variables, OptionFlags which
 void check_option_flags(const Variables& variables) {
   Options options;
   for (const auto& [variable, text] : variables) {
-    detail::set_option_from_text(options, boost::to_lower_copy(variable.substr(variable_prefix.size())),
-                                 text);
+    detail::set_option_from_text(
+        options, boost::to_lower_copy(variable.substr(variable_prefix.size())), text);
   }
   detail::check_options(options);
   const detail::Limits checks_the_values(options, detail::linux_system());

@@ -3,8 +3,8 @@
 #include <iostream>
 #include <memory>
 
-#include "commands.h"
 #include "buffer_set.h"
+#include "commands.h"
 #include "memplan/strategy.h"
 #include "memplan/suite.h"
 #include "model_options.h"

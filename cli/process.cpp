@@ -37,7 +37,8 @@ std::string how_it_ended(int status) {
 }
 
 Capture::Capture() : file_(memfd_create("printed", MFD_CLOEXEC)) {
-  if (file_ < 0) throw Error(std::string("cannot create a file in memory: ") + std::strerror(errno));
+  if (file_ < 0)
+    throw Error(std::string("cannot create a file in memory: ") + std::strerror(errno));
 }
 
 Capture::~Capture() {

@@ -68,7 +68,8 @@ Resident read_resident_of_descendants() {
     Resident part = read_resident(process);
     // Dividing shared pages takes milliseconds, which one process can do without.
     if (all.size() > 1) {
-      const std::uint64_t divided = read_figure(process / "smaps_rollup", "Pss:").value_or(part.bytes);
+      const std::uint64_t divided =
+          read_figure(process / "smaps_rollup", "Pss:").value_or(part.bytes);
       part = {divided, std::min(divided, part.anonymous_bytes)};
     }
     sum = {sum.bytes + part.bytes, sum.anonymous_bytes + part.anonymous_bytes};

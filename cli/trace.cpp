@@ -1,8 +1,8 @@
 #include <CLI/CLI.hpp>
 #include <iostream>
 
-#include "commands.h"
 #include "buffer_set.h"
+#include "commands.h"
 #include "memplan/planner.h"
 #include "model_options.h"
 #include "units.h"

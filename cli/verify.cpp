@@ -1,23 +1,15 @@
 #include "memplan/verify.h"
+#include "memplan/error.h"
 
 #include <CLI/CLI.hpp>
-#include <algorithm>
 #include <iostream>
 #include <memory>
 
-#include "commands.h"
 #include "buffer_set.h"
-#include "formats/text.h"
+#include "commands.h"
 
 namespace memplan::cli {
 namespace {
-
-std::string why_no_plan(const BufferSet& set) {
-  if (set.trace) return "this is a trace, not a plan";
-  if (std::ranges::count(set.columns, "offset") == 0) return "there is no offset column";
-  const auto unplaced = std::ranges::find_if(set.buffers, [](auto& b) { return !b.pinned_offset; });
-  return "id " + excerpt(set.ids[unplaced - set.buffers.begin()]) + " has no offset";
-}
 
 void run_verify(const std::string& path) {
   std::vector<BufferSet> sets = load_buffer_sets(path);

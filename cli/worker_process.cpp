@@ -29,7 +29,8 @@ constexpr const char* python_start =
 std::vector<std::string> command_for(const Job& job) {
   if (job.function.empty()) return {worker_program(), "--job"};
   const auto package = python_package();
-  if (!package) throw Error("an eager model needs a memplan that was built with its Python package");
+  if (!package)
+    throw Error("an eager model needs a memplan that was built with its Python package");
   const std::string python = inherited("MEMPLAN_PYTHON");
   return {python.empty() ? "python3" : python, "-c", python_start, package->parent_path()};
 }

@@ -23,9 +23,11 @@ macro(memplan_find_libtorch)
   find_path(MEMPLAN_TORCH_CONFIG_FOLDER TorchConfig.cmake NO_CACHE
     HINTS ${Torch_DIR} ${Torch_ROOT} ${CMAKE_PREFIX_PATH} ENV Torch_DIR ENV CMAKE_PREFIX_PATH
     PATH_SUFFIXES share/cmake/Torch Torch)
-  find_program(MEMPLAN_GPU_COMPILER NAMES nvcc hipcc NO_CACHE
-    HINTS ${CUDA_TOOLKIT_ROOT_DIR} ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda /opt/rocm
-    PATH_SUFFIXES bin)
+  if(NOT DEFINED MEMPLAN_GPU_COMPILER)
+    find_program(MEMPLAN_GPU_COMPILER NAMES nvcc hipcc NO_CACHE
+      HINTS ${CUDA_TOOLKIT_ROOT_DIR} /usr/local/cuda /opt/rocm ENV CUDA_HOME ENV CUDA_PATH
+      PATH_SUFFIXES bin)
+  endif()
   set(memplan_gpu_libraries)
   if(MEMPLAN_TORCH_CONFIG_FOLDER)
     get_filename_component(memplan_torch_root ${MEMPLAN_TORCH_CONFIG_FOLDER}/../../.. ABSOLUTE)

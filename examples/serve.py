@@ -3,17 +3,19 @@
 import memplan
 import torch
 
-layers = torch.nn.Sequential(torch.nn.Linear(256, 1024), torch.nn.GELU(), torch.nn.Linear(1024, 8))
+model = torch.nn.Sequential(torch.nn.Linear(256, 1024), torch.nn.GELU(), torch.nn.Linear(1024, 8))
 request = torch.randn(64, 256)
 
-model = memplan.wrap(layers.eval())
+memory = memplan.memory_of(memplan.enable(model.eval()))
+assert memory is not None
 with torch.inference_mode():
     for _ in range(3):
         model(request)
-    model.memory.wait_for_plans()
+    memory.wait_for_plans()
     model(request)
-print(model.memory.stats().to_json())
+print(memory.stats().to_json())
+print(memory.explain())
 
-embedded = memplan.embed(torch.jit.script(layers), [request])
+embedded = memplan.embed(torch.jit.script(model), [request])
 with torch.inference_mode():
-    print("identical:", torch.equal(embedded(request), layers(request)))
+    print("identical:", torch.equal(embedded(request), model(request)))

@@ -28,6 +28,7 @@ memplan_add_library(planner
   src/strategies/linear_scan.cpp
   src/strategies/naive.cpp
   src/strategies/occupancy.cpp
+  src/strategies/reorder.cpp
   src/strategies/storage_groups.cpp
   src/suite.cpp
   src/timeline.cpp

@@ -13,7 +13,7 @@ struct Method {
   int warm_up_requests = 0;
   int rounds = 0;  ///< Over all of an arm's processes. At first: more may be asked for.
   double round_seconds = 0.1;
-  int processes = 0;  ///< For each arm, one after another. 0 chooses by what a start costs.
+  int processes = 0;         ///< For each arm, one after another. 0 chooses by what a start costs.
   double idle_seconds = 11;  ///< Just past the time after which memplan and jemalloc purge.
 };
 

@@ -18,7 +18,8 @@ double growth(const ProcessRecord& process, std::uint64_t bytes) {
 
 std::vector<double> request_seconds(const ProcessRecord& process) {
   std::vector<double> all;
-  for (const Turn& turn : process.turns) all.insert(all.end(), turn.seconds.begin(), turn.seconds.end());
+  for (const Turn& turn : process.turns)
+    all.insert(all.end(), turn.seconds.begin(), turn.seconds.end());
   return all;
 }
 
@@ -46,7 +47,8 @@ std::vector<double> values_of(const ProcessRecord& process, std::string_view mea
   return values;
 }
 
-std::vector<double> all_values(const Measured& arm, std::string_view measure, const Subject& subject) {
+std::vector<double> all_values(const Measured& arm, std::string_view measure,
+                               const Subject& subject) {
   std::vector<double> all;
   for (const ProcessRecord& process : arm.processes) {
     std::ranges::copy(values_of(process, measure, subject), std::back_inserter(all));
@@ -60,7 +62,8 @@ Rounds rounds_of(const Measured& arm, const Measure& measure, const Subject& sub
   for (const ProcessRecord& process : arm.processes) {
     std::vector<double> values = values_of(process, measure.name, subject);
     if (values.empty()) continue;
-    if (!measure.is_time) values = {measure.name == "faults" ? mean(values) : percentile(values, 0.5)};
+    if (!measure.is_time)
+      values = {measure.name == "faults" ? mean(values) : percentile(values, 0.5)};
     for (double& value : values) value = std::max(value, measure.floor);
     rounds.push_back(std::move(values));
   }
@@ -73,7 +76,8 @@ json curve_of(const ProcessRecord& process) {
   json points = json::array();
   for (auto first = process.curve.begin(); first != process.curve.end();) {
     const auto last = first + std::min<std::ptrdiff_t>(stretch, process.curve.end() - first);
-    points.push_back(*std::ranges::max_element(first, last, {}, [](auto point) { return point.second; }));
+    points.push_back(
+        *std::ranges::max_element(first, last, {}, [](auto point) { return point.second; }));
     first = last;
   }
   return points;
@@ -87,7 +91,8 @@ json figures_of(const Measured& arm, const Subject& subject) {
   for (const ProcessRecord& process : arm.processes) {
     std::ranges::copy(request_seconds(process), std::back_inserter(seconds));
     for (const Turn& turn : process.turns) wall_seconds += turn.wall_seconds;
-    for (const Turn& turn : process.lead_ins) lead_in_faults.push_back(turn.faults / subject.workers);
+    for (const Turn& turn : process.lead_ins)
+      lead_in_faults.push_back(turn.faults / subject.workers);
     warm_ups.push_back(process.warm_up.wall_seconds);
   }
   const auto values = [&](std::string_view measure) { return all_values(arm, measure, subject); };

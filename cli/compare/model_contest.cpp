@@ -47,12 +47,14 @@ class ModelContest final : public Contest {
     show("idling");
     std::this_thread::sleep_for(std::chrono::duration<double>(method_.idle_seconds));
     each_arm("idling", [&](Measured& result, std::size_t arm) {
-      result.processes.back().idle_bytes = read_resident(folder_of(entrants_[arm].worker->id())).bytes;
+      result.processes.back().idle_bytes =
+          read_resident(folder_of(entrants_[arm].worker->id())).bytes;
     });
   }
 
   std::string plans() override {
-    return entrants_[1].worker ? entrants_[1].worker->ask({{"do", "plans"}}).get<std::string>() : "";
+    return entrants_[1].worker ? entrants_[1].worker->ask({{"do", "plans"}}).get<std::string>()
+                               : "";
   }
 
   Subject subject() const override {
@@ -107,7 +109,8 @@ class ModelContest final : public Contest {
       entrants_[arm] = {};
       entrants_[arm].worker = std::make_unique<WorkerProcess>(job, variables_for(arm));
     });
-    each_arm("loading", [&](Measured& result, std::size_t arm) { prove_arm(result, entrants_[arm]); });
+    each_arm("loading",
+             [&](Measured& result, std::size_t arm) { prove_arm(result, entrants_[arm]); });
     each_arm("warming up", [&](Measured& result, std::size_t arm) {
       result.processes.back().warm_up = serve(result, arm, order(method_.warm_up_requests, false));
       entrants_[arm].worker->ask({{"do", "stats"}});
@@ -128,7 +131,8 @@ class ModelContest final : public Contest {
       throw Error("LibTorch takes its tensors from an allocator of its own, and not from malloc");
     }
     result.malloc = std::filesystem::path(loaded["malloc"].get<std::string>()).filename();
-    // Before the worker makes its server: what an arm prepares for itself counts towards its memory.
+    // Before the worker makes its server: what an arm prepares for itself counts towards its
+    // memory.
     entrant.meter.emplace(folder_of(entrant.worker->id()));
     const Resident resident = entrant.meter->sample();
     result.processes.push_back({.loaded = resident,
@@ -150,7 +154,8 @@ class ModelContest final : public Contest {
       next_request_ += job_.workers;
       each_arm("round " + std::to_string(rounds_ + 1), [&](Measured& result, std::size_t arm) {
         result.processes.back().lead_ins.push_back(serve(result, arm, lead_in));
-        result.processes.back().turns.push_back(serve(result, arm, order(requests_in_round_, false)));
+        result.processes.back().turns.push_back(
+            serve(result, arm, order(requests_in_round_, false)));
       });
       next_request_ += requests_in_round_;
     }

@@ -105,7 +105,8 @@ json read_baseline(const std::string& path, const std::vector<Requirement>& requ
     for (const Requirement& requirement : requirements) {
       sample_of(arm_named(baseline, "default"), *requirement.measure);
       if (sample_of(arm_named(baseline, requirement.arm), *requirement.measure)) continue;
-      throw Error("it has no " + std::string(requirement.measure->name) + " for " + requirement.arm);
+      throw Error("it has no " + std::string(requirement.measure->name) + " for " +
+                  requirement.arm);
     }
     return baseline;
   } catch (const std::exception& error) {
@@ -113,7 +114,8 @@ json read_baseline(const std::string& path, const std::vector<Requirement>& requ
   }
 }
 
-json judge(const std::vector<Requirement>& requirements, const json& results, const json& baseline) {
+json judge(const std::vector<Requirement>& requirements, const json& results,
+           const json& baseline) {
   json outcomes = json::array();
   for (const Requirement& requirement : requirements) {
     json& outcome = outcomes.emplace_back(
@@ -129,7 +131,9 @@ json judge(const std::vector<Requirement>& requirements, const json& results, co
     outcome.update({{"ratio", ratio->value},
                     {"low", ratio->low},
                     {"high", ratio->high},
-                    {"outcome", is_met ? "met" : is_below || is_above ? "missed" : "inconclusive"}});
+                    {"outcome", is_met                 ? "met"
+                                : is_below || is_above ? "missed"
+                                                       : "inconclusive"}});
   }
   return outcomes;
 }

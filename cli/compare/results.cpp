@@ -33,7 +33,8 @@ json memplan_results(const ProcessRecord& process, const Subject& subject) {
 // A model's requests differ from one process to the next, and a program's do not.
 bool repeats_itself(const Measured& arm, const Subject& subject) {
   return std::ranges::all_of(arm.processes, [&](const ProcessRecord& process) {
-    return process.checks.back() == (subject.is_program ? arm.processes[0] : process).checks.front();
+    return process.checks.back() ==
+           (subject.is_program ? arm.processes[0] : process).checks.front();
   });
 }
 
@@ -100,8 +101,9 @@ json notes_of(const std::vector<Measured>& arms, const Subject& subject) {
   for (const Measured& arm : arms) {
     if (arm.status == "ok" && arm.arm.wants_huge_pages && !subject.is_program &&
         arm.processes.back().huge_page_bytes == 0) {
-      notes.push_back(arm.arm.name + " got no huge pages: its tensors are small, or the system "
-                                     "or its version has none.");
+      notes.push_back(arm.arm.name +
+                      " got no huge pages: its tensors are small, or the system "
+                      "or its version has none.");
     }
   }
   return notes;

@@ -21,7 +21,8 @@ double margin_of(const std::vector<double>& values) {
   const auto count = static_cast<double>(values.size());
   const double centre = geometric_mean(values);
   double squares = 0;
-  for (const double value : values) squares += std::pow(std::log(std::max(value, 1e-12) / centre), 2);
+  for (const double value : values)
+    squares += std::pow(std::log(std::max(value, 1e-12) / centre), 2);
   const double t = boost::math::quantile(boost::math::students_t(count - 1), 0.975);
   return t * std::sqrt(squares / (count - 1) / count);
 }

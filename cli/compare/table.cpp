@@ -18,7 +18,8 @@ std::string milliseconds(double seconds) {
 }
 
 std::string with_interval(const json& ratio) {
-  return fixed(ratio["ratio"], 2) + " (" + fixed(ratio["low"], 2) + "-" + fixed(ratio["high"], 2) + ")";
+  return fixed(ratio["ratio"], 2) + " (" + fixed(ratio["low"], 2) + "-" + fixed(ratio["high"], 2) +
+         ")";
 }
 
 std::string ratio_of(const json& arm, const char* measure) {
@@ -72,7 +73,8 @@ void print_model_tables(const json& results, std::ostream& out) {
 }
 
 void print_program_table(const json& results, std::ostream& out) {
-  out << ": " << results["rounds"] << " runs in each arm.\nRatios are to default, with 95% intervals.\n\n";
+  out << ": " << results["rounds"]
+      << " runs in each arm.\nRatios are to default, with 95% intervals.\n\n";
   std::vector<Row> rows = {{"arm", "seconds", "time", "CPU s", "faults", "peak RSS", "outputs"}};
   for (const json& arm : results["arms"]) {
     if (arm["status"] != "ok") {
@@ -126,7 +128,8 @@ void print_comparison(const json& results, std::ostream& out) {
   }
   for (const json& note : results["notes"]) out << detail::printable(note) << '\n';
   out << '\n' << results["verdict"].get<std::string>() << '\n';
-  for (const json& requirement : results["requirements"]) out << describe_outcome(requirement) << '\n';
+  for (const json& requirement : results["requirements"])
+    out << describe_outcome(requirement) << '\n';
 }
 
 }  // namespace memplan::cli

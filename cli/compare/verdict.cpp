@@ -37,7 +37,8 @@ struct Pairing {
     const std::string conclusion = ratios[measure]["conclusion"];
     if (conclusion == "same") return Standing::same;
     if (conclusion == "inconclusive") return Standing::unclear;
-    return (conclusion == "higher") == (measure == "throughput") ? Standing::better : Standing::worse;
+    return (conclusion == "higher") == (measure == "throughput") ? Standing::better
+                                                                 : Standing::worse;
   }
 
   Standing memory() const {
@@ -54,15 +55,15 @@ struct Pairing {
     const std::string measure = speed_measure(results);
     const json& ratio = ratios[measure];
     const std::string noun = results["is_program"] ? "run time" : measure;
-    const std::string figure =
-        speed() == Standing::same      ? "the same " + noun
-        : speed() == Standing::unclear ? "a " + noun + " that is too noisy to tell apart"
-                                       : fixed(std::abs(ratio["ratio"].get<double>() - 1) * 100, 0) +
-                                             "% " + ratio["conclusion"].get<std::string>() + " " + noun;
+    const std::string figure = speed() == Standing::same ? "the same " + noun
+                               : speed() == Standing::unclear
+                                   ? "a " + noun + " that is too noisy to tell apart"
+                                   : fixed(std::abs(ratio["ratio"].get<double>() - 1) * 100, 0) +
+                                         "% " + ratio["conclusion"].get<std::string>() + " " + noun;
     return " Against " + others_name + ", " + own["name"].get<std::string>() + " has " + figure +
            " (" + fixed(ratio["low"], 2) + " to " + fixed(ratio["high"], 2) +
-           " times), and needs " + megabytes(own["peak_rss_bytes"]) + " at its peak where that needs " +
-           megabytes(other["peak_rss_bytes"]) + ".";
+           " times), and needs " + megabytes(own["peak_rss_bytes"]) +
+           " at its peak where that needs " + megabytes(other["peak_rss_bytes"]) + ".";
   }
 };
 
@@ -124,13 +125,15 @@ std::optional<std::size_t> fastest_peer_in(const json& results) {
 
 json verdict_of(const json& results) {
   const json& arms = results["arms"];
-  const auto verdict = [&](const std::string& advice, const std::string& reasons, bool is_conclusive) {
+  const auto verdict = [&](const std::string& advice, const std::string& reasons,
+                           bool is_conclusive) {
     return json{{"advice", advice},
                 {"verdict", advice + reasons},
                 {"speed_measure", speed_measure(results)},
                 {"is_conclusive", is_conclusive}};
   };
-  if (arms[1]["status"] != "ok") return verdict("memplan's arm failed, so there is no verdict.", "", true);
+  if (arms[1]["status"] != "ok")
+    return verdict("memplan's arm failed, so there is no verdict.", "", true);
   if (arms[1]["outputs"] == "different") {
     return verdict("Do not switch memplan on: the outputs differ.", "", true);
   }
@@ -151,7 +154,8 @@ json verdict_of(const json& results) {
       is_conclusive = with_peer.speed() != Standing::unclear;
       if (with_peer.speed() == Standing::unclear && with_peer.memory() != Standing::better &&
           with_default.speed() == Standing::better) {
-        advice = "Use " + own["name"].get<std::string>() + " or " + peer["name"].get<std::string>() +
+        advice = "Use " + own["name"].get<std::string>() + " or " +
+                 peer["name"].get<std::string>() +
                  ": both are faster than the default allocator, and it is too noisy to tell which "
                  "is the faster.";
       }
@@ -159,7 +163,8 @@ json verdict_of(const json& results) {
     reasons += with_peer.in_words(peer["name"].get<std::string>() + ", the fastest peer");
   }
   if (!is_conclusive) {
-    reasons += " To tell, run again on a quieter machine, or with a larger --time-budget and no --rounds.";
+    reasons +=
+        " To tell, run again on a quieter machine, or with a larger --time-budget and no --rounds.";
   }
   return verdict(advice, reasons, is_conclusive);
 }

@@ -43,7 +43,8 @@ ExecSession::~ExecSession() {
 }
 
 Variables ExecSession::added_to(Variables variables) const {
-  std::string& preloads = variables.try_emplace("LD_PRELOAD", inherited("LD_PRELOAD")).first->second;
+  std::string& preloads =
+      variables.try_emplace("LD_PRELOAD", inherited("LD_PRELOAD")).first->second;
   preloads = preloading(preload_library(), preloads);
   if (const auto package = python_package()) {
     const std::string others = inherited("PYTHONPATH");
@@ -66,7 +67,8 @@ ExecReport ExecSession::report() const {
       report.models.push_back({{notice.label}});
       last_process = 0;
     }
-    merge(report.models.back(), notice, std::exchange(last_process, notice.process) != notice.process);
+    merge(report.models.back(), notice,
+          std::exchange(last_process, notice.process) != notice.process);
   }
   std::ranges::stable_sort(report.models, std::greater(),
                            [](const ExecReport::Model& model) { return model.notice.stats.runs; });

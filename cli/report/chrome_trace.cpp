@@ -1,8 +1,8 @@
 #include "report/chrome_trace.h"
 
 #include "job.h"
-#include "report/live_bytes.h"
 #include "origins.h"
+#include "report/live_bytes.h"
 
 namespace memplan::cli {
 

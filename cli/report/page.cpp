@@ -5,9 +5,9 @@
 
 #include "job.h"
 #include "memplan/planner.h"
+#include "origins.h"
 #include "page_template.h"
 #include "report/live_bytes.h"
-#include "origins.h"
 
 namespace memplan::cli {
 namespace {

@@ -36,8 +36,9 @@ constexpr int added_workers = 2;
 
 // Between the ends of the part of a range that a share lies in.
 double factor_across(Dim dim, double share) {
-  return share < 0 ? 1 / scale_below_ranges
-                   : static_cast<double>(dim.high) / std::max<double>(static_cast<double>(dim.low), 1);
+  return share < 0
+             ? 1 / scale_below_ranges
+             : static_cast<double>(dim.high) / std::max<double>(static_cast<double>(dim.low), 1);
 }
 
 // The share runs from 0 to 1 through a range, by equal factors. From -1 to 0 it lies below.
@@ -97,7 +98,8 @@ Survey::Survey(const Job& job, std::ostream& progress)
 
   footprint_.libraries = before_loading + more_workers.bytes - more_workers.anonymous_bytes;
   footprint_.weights = growth(before_loading, loaded.anonymous_bytes);
-  footprint_.each_worker = growth(one_worker.anonymous_bytes, more_workers.anonymous_bytes) / added_workers;
+  footprint_.each_worker =
+      growth(one_worker.anonymous_bytes, more_workers.anonymous_bytes) / added_workers;
   footprint_.kernel_caches =
       growth(loaded.anonymous_bytes + footprint_.each_worker, one_worker.anonymous_bytes);
   progress_ << worker_.printed();
@@ -150,8 +152,7 @@ Resident Survey::serve_until_level(const char* purpose) {
     }
     const Resident after = resident();
     progress_ << "memplan: " << purpose << ": " << served_ << " requests, "
-              << megabytes(static_cast<double>(after.bytes))
-              << " resident\n";
+              << megabytes(static_cast<double>(after.bytes)) << " resident\n";
     if (growth(before.anonymous_bytes, after.anonymous_bytes) < level_growth_bytes) return after;
     if (std::chrono::steady_clock::now() > deadline) {
       footprint_.has_levelled_off = false;

@@ -27,7 +27,8 @@ bool keeps_large_blocks() {
   *reinterpret_cast<volatile char*>(written) = 1;
   for (void* const block : blocks) std::free(block);
   unsigned char state = 0;
-  const bool is_kept = mincore(reinterpret_cast<void*>(written), 1, &state) == 0 && (state & 1) != 0;
+  const bool is_kept =
+      mincore(reinterpret_cast<void*>(written), 1, &state) == 0 && (state & 1) != 0;
   malloc_trim(0);
   return is_kept;
 }

@@ -134,7 +134,8 @@ std::unique_ptr<Model> load_model(const Job& job) {
     return is_package ? load_package(job) : std::make_unique<ScriptModel>(job);
   } catch (const std::exception& error) {
     if (!is_package && was_pickled(job.model, error)) {
-      throw Error("cannot load " + job.model + " as a TorchScript model: torch.save wrote it. For " +
+      throw Error("cannot load " + job.model +
+                  " as a TorchScript model: torch.save wrote it. For " +
                   "an eager model, give file.py:function, where the function returns the module");
     }
     throw Error("cannot load " + job.model + " as " +

@@ -79,7 +79,7 @@ Arguments with_keywords(Arguments arguments, const c10::IValue& keywords,
     }
     arguments.push_back(left.contains(parameter.name()) ? left.at(parameter.name())
                                                         : *parameter.default_value());
-    left.erase(parameter.name());
+    std::ignore = left.erase(parameter.name());
   }
   if (left.empty()) return arguments;
   throw Error("the model has no further argument '" + left.begin()->key().toStringRef() + "'");
@@ -94,7 +94,8 @@ Arguments unpack(const c10::IValue& saved, const std::vector<c10::Argument>& par
   const auto may_be_dict = [&](std::size_t index) {
     if (index >= parameters.size()) return false;
     const auto optional = parameters[index].type()->cast<c10::OptionalType>();
-    const c10::TypeKind kind = (optional ? optional->getElementType() : parameters[index].type())->kind();
+    const c10::TypeKind kind =
+        (optional ? optional->getElementType() : parameters[index].type())->kind();
     return kind == c10::TypeKind::DictType || kind == c10::TypeKind::AnyType;
   };
   if (is_keywords(saved)) {

@@ -52,6 +52,7 @@ std::vector<NamedStrategy> strategies_up_to(const Registration* registration) {
     all.insert(all.begin() + ours,
                {registration->name, registration->strategy.get(), Role::regular});
   }
+  all.push_back({"reorder", &built_in<plan_by_reordering>.value, Role::improver});
   all.push_back({"exact", &built_in<plan_exact>.value, Role::search});
   return all;
 }

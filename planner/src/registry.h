@@ -10,9 +10,10 @@ namespace memplan {
 
 /// When the suite calls on a strategy.
 enum class Role : std::uint8_t {
-  opening,  ///< First, to give a short search its start.
-  regular,  ///< If that search has not met the goal.
-  reserve,  ///< Likewise, but by default not on large inputs.
+  opening,   ///< First, to give a short search its start.
+  regular,   ///< If that search has not met the goal.
+  reserve,   ///< Likewise, but by default not on large inputs.
+  improver,  ///< It goes on for as long as it is let, and proves nothing.
   search,
 };
 

@@ -22,6 +22,9 @@ struct Allowance {
 constexpr Allowance heuristic_work{300'000'000, 600};
 constexpr Allowance short_search_work{10'000'000, 120};
 constexpr Allowance long_search_work{100'000'000, 20};
+// Where it can take in the whole problem, the search gains from a second or two.
+constexpr Allowance thorough_search_work{1'000'000'000, 0};
+constexpr std::size_t max_buffers_for_thorough_search = 1000;
 // Past this, the reserves would more than double the default suite's time, and seldom win.
 constexpr std::size_t max_buffers_for_reserves = 50'000;
 
@@ -74,7 +77,8 @@ class Contest {
       Solution solution = entry.strategy->solve(problem_);
       report.status = solution.offsets ? Status::planned : Status::gave_up;
       if (solution.offsets) report.peak = offer(std::move(*solution.offsets));
-      if (solution.proven_bound > result_.bound) claims_.emplace_back(&report, solution.proven_bound);
+      if (solution.proven_bound > result_.bound)
+        claims_.emplace_back(&report, solution.proven_bound);
       weigh_claims();
     } catch (const std::bad_alloc&) {
       throw;
@@ -158,7 +162,7 @@ PlanResult plan_buffers(std::span<const Buffer> buffers, const PlanOptions& opti
   Contest contest(buffers, options, strategies);
   if (strategies.size() == 1) {
     // A heuristic that is chosen by name runs to its end.
-    const bool search = strategies.front().role == Role::search;
+    const bool search = strategies.front().role >= Role::improver;
     contest.enter(strategies.front(), search ? by_default(long_search_work) : std::nullopt);
     PlanResult result = contest.finish();
     if (const StrategyReport& report = result.reports.front(); report.status == Status::rejected) {
@@ -175,10 +179,15 @@ PlanResult plan_buffers(std::span<const Buffer> buffers, const PlanOptions& opti
   enter_all(Role::opening, by_default(heuristic_work));
   enter_all(Role::search, short_search_work);
   enter_all(Role::regular, by_default(heuristic_work));
-  if (!default_effort || options.run_all || buffers.size() <= max_buffers_for_reserves) {
+  const bool is_small = buffers.size() <= max_buffers_for_thorough_search;
+  if (options.run_all || buffers.size() <= max_buffers_for_reserves) {
     enter_all(Role::reserve, by_default(heuristic_work));
   }
-  enter_all(Role::search, by_default(long_search_work));
+  enter_all(Role::search, default_effort && is_small ? thorough_search_work : long_search_work);
+  if (!default_effort || !is_small || options.run_all) {
+    enter_all(Role::improver, by_default(long_search_work));
+  }
+  if (!default_effort) enter_all(Role::search, std::nullopt);
   return contest.finish();
 }
 

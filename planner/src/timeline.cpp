@@ -54,7 +54,8 @@ std::vector<Index> Timeline::busiest_sections() const {
   };
   std::vector<Index> tree(2 * sections());  // A segment tree.
   std::iota(tree.begin() + sections(), tree.end(), 0);
-  for (Index node = sections() - 1; node > 0; --node) tree[node] = busier(tree[2 * node], tree[2 * node + 1]);
+  for (Index node = sections() - 1; node > 0; --node)
+    tree[node] = busier(tree[2 * node], tree[2 * node + 1]);
   std::vector<Index> busiest(starts_.size() - 1, none);
   for (std::size_t i = 0; i < busiest.size(); ++i) {
     for (const Piece& piece : pieces_of(i)) {

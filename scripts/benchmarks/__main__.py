@@ -7,18 +7,22 @@ import argparse
 from collections.abc import Callable
 from pathlib import Path
 
+from benchmarks.allocating import allocating
 from benchmarks.bench import Bench
 from benchmarks.calls import calls
 from benchmarks.capacity import size
 from benchmarks.costs.table import costs
+from benchmarks.eager.table import eager
 from benchmarks.fixed_shapes import coverage, zoo
+from benchmarks.kernels.table import kernels
 from benchmarks.limit.table import limit
 from benchmarks.native import gate, ops, soak
+from benchmarks.noise import noise
 from benchmarks.prediction.table import prediction
 from benchmarks.traffic import crowd, shapes, turns
 
-SPEED = (zoo, calls, crowd, ops, coverage)
-MEMORY = (costs, shapes, prediction, size, limit, turns, gate, soak)
+SPEED = (zoo, allocating, eager, calls, crowd, ops, coverage, noise)
+MEMORY = (costs, shapes, prediction, size, limit, turns, kernels, gate, soak)
 PARTS: dict[str, Callable[[Bench], None]] = {part.__name__: part for part in SPEED + MEMORY}
 
 

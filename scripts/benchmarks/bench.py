@@ -11,6 +11,7 @@ from typing import Any
 Arms = dict[str, Any]
 
 TIMEOUT_SECONDS = 900
+TCMALLOC, JEMALLOC = "libtcmalloc_minimal.so.4", "libjemalloc.so.2"
 
 
 class Bench:
@@ -27,8 +28,10 @@ class Bench:
             sys.exit(f"this part has no row {unknown[0]}. It has {', '.join(known)}")
         return self.only or known
 
-    def python(self, module: str, *arguments: object, **variables: str) -> bytes:
-        """What a module prints, in a fresh process with one intra-op thread."""
+    def start(
+        self, module: str, *arguments: object, before: tuple[object, ...] = (), **variables: str
+    ) -> subprocess.Popen[str]:
+        """A module in a fresh process with one intra-op thread, and pipes both ways."""
         environment: dict[str, str] = {
             **os.environ,
             "OMP_NUM_THREADS": "1",
@@ -36,22 +39,33 @@ class Bench:
             "PYTHONPATH": os.pathsep.join([str(self.python_path), *sys.path]),
             **variables,
         }
-        command = [sys.executable, "-m", module, *map(str, arguments)]
-        return subprocess.check_output(command, env=environment, timeout=TIMEOUT_SECONDS)
+        command = [str(word) for word in (*before, sys.executable, "-m", module, *arguments)]
+        pipe = subprocess.PIPE
+        return subprocess.Popen(command, env=environment, stdin=pipe, stdout=pipe, text=True)
 
-    def memplan(self, *arguments: object) -> None:
-        words = [str(word) for word in (self.programs / "memplan", *arguments)]
-        result = subprocess.run(words, capture_output=True, text=True)
-        if result.returncode != 0:
+    def python(self, module: str, *arguments: object, **variables: str) -> str:
+        """What such a module prints."""
+        process = self.start(module, *arguments, before=("timeout", TIMEOUT_SECONDS), **variables)
+        printed, _ = process.communicate()
+        if process.returncode != 0:
+            raise subprocess.CalledProcessError(process.returncode, process.args)
+        return printed
+
+    def memplan(self, *arguments: object) -> Any:
+        """Its results. Differing outputs and missed requirements are among them, and no failure."""
+        self.results.unlink(missing_ok=True)
+        command = (self.programs / "memplan", *arguments, "--json", self.results)
+        result = subprocess.run([str(word) for word in command], capture_output=True, text=True)
+        if not self.results.exists() or "memplan's arm failed" in result.stderr:
             raise RuntimeError(result.stderr.strip())
+        return json.loads(self.results.read_text())
 
     def sample(self, model: str) -> tuple[object, ...]:
         return self.zoo / f"{model}.pt", "--inputs", self.zoo / f"{model}.inputs.pt"
 
-    def compare(self, *arguments: object, threads: int = 1, rounds: int = 0) -> Arms:
-        method = ("--threads", threads, "--rounds", rounds or self.rounds, "--json", self.results)
-        self.memplan("compare", *arguments, *method)
-        arms = json.loads(self.results.read_text())["arms"]
+    def compare(self, *arguments: object, threads: int = 1, rounds: int = 0, idle: int = 0) -> Arms:
+        method = ("--threads", threads, "--rounds", rounds or self.rounds, "--idle-seconds", idle)
+        arms = self.memplan("compare", *arguments, *method)["arms"]
         return {arm["name"]: arm for arm in arms if arm["status"] == "ok"}
 
 

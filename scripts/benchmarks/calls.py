@@ -42,7 +42,8 @@ def with_quartiles(ratios: list[float]) -> str:
 
 def calls(bench: Bench) -> None:
     trace = bench.results.with_name("benchmark_trace.json")
-    bench.memplan("trace", *bench.sample("mobilenet_v2"), "--threads", 1, "-o", trace)
+    words = (bench.programs / "memplan", "trace", *bench.sample("mobilenet_v2"), "-o", trace)
+    subprocess.run([*map(str, words), "--threads=1"], check=True)
     header(
         "malloc", "threads", "LibTorch, ns", "replay, ns", "replay / LibTorch",
         "outside a run / LibTorch",

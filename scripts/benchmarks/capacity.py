@@ -1,7 +1,5 @@
 """What memplan size says, beside the peak RSS of the load that it describes."""
 
-import json
-
 from benchmarks.bench import Bench
 from benchmarks.tables import header, megabytes, row
 
@@ -22,8 +20,7 @@ def size(bench: Bench) -> None:
         asked, memory, served, requests = LOADS[name]
         model = bench.zoo / f"{name}.pt"
         question = ("--input", asked, "--memory", memory, "--threads", 1)
-        bench.memplan("size", model, *question, "--json", bench.results)
-        said = json.loads(bench.results.read_text())["requests"][-1]
+        said = bench.memplan("size", model, *question)["requests"][-1]
         workers = max(said["at_once"], 1)
         load = ("--input", served, "--workers", workers)
         arms = bench.compare(model, *load, "--warm-up", requests * workers, rounds=2)

@@ -1,5 +1,6 @@
 """The zoo with one input for each model: its speed, and how much of it is planned."""
 
+import json
 import math
 import sys
 from statistics import geometric_mean, stdev
@@ -7,6 +8,9 @@ from typing import Any
 
 from benchmarks.bench import Bench, peers_of
 from benchmarks.tables import header, interval, megabytes, row
+
+# The strongest tuning of each malloc, and the plain tcmalloc that most people would try.
+ZOO_ARMS = "tcmalloc,tcmalloc-huge,jemalloc-huge,mimalloc-huge,glibc-huge,memplan+tcmalloc"
 
 
 def latency_of(arm: Any) -> float:
@@ -23,37 +27,36 @@ def mean_over_models(ratios: list[float]) -> str:
 
 def zoo(bench: Bench) -> None:
     header(
-        "model", "p50 ms", "latency / default", "fastest peer", "latency / that peer",
-        "on tcmalloc / that peer", "steady RSS, MB", "least of peers within 5%",
+        "model", "p50 ms", "memplan / default", "fastest peer", "memplan / it",
+        "on tcmalloc / it", "peak RSS, MB: memplan", "that peer", "findings", "outputs",
     )  # fmt: skip
     alone: dict[str, list[float]] = {}
     on_tcmalloc: dict[str, list[float]] = {}
-    ties = 0
-    for model in bench.models:
-        method = ("--warm-up", 6, "--against", "all,default,memplan+tcmalloc")
-        arms = bench.compare(*bench.sample(model), *method)
-        for arm in peers_of(arms):
-            alone.setdefault(arm["name"], []).append(latency_of(arm))
-            ratio = latency_of(arm) / latency_of(arms["memplan+tcmalloc"])
-            on_tcmalloc.setdefault(arm["name"], []).append(ratio)
-        ties += arms["default-again"]["against_default"]["latency"]["verdict"] == "tie"
-        fastest = max(peers_of(arms), key=latency_of)
-        close = [arm for arm in peers_of(arms) if latency_of(arm) >= 1 / 1.05]
-        least = min(close, key=lambda arm: arm["steady_rss_bytes"], default=None)
+    for model in bench.chosen(bench.models):
+        arms = bench.compare(*bench.sample(model), "--warm-up", 4, "--against", ZOO_ARMS)
+        own, on_top = arms["memplan"], arms["memplan+tcmalloc"]
+        fastest = max(peers_of(arms)[1:], key=latency_of)
+        for name, arm in [
+            *((arm["name"], arm) for arm in peers_of(arms)),
+            ("the fastest", fastest),
+        ]:
+            alone.setdefault(name, []).append(latency_of(arm))
+            on_tcmalloc.setdefault(name, []).append(latency_of(arm) / latency_of(on_top))
+        notes = json.loads(bench.results.read_text())["notes"]
         row(
             model,
-            f"{arms['memplan']['p50_seconds'] * 1000:.2f}",
-            interval(arms["default"]["memplan_against"]["latency"]),
+            f"{own['p50_seconds'] * 1000:.2f}",
+            interval(own["against_default"]["latency"]),
             fastest["name"],
-            interval(fastest["memplan_against"]["latency"]),
-            f"{on_tcmalloc[fastest['name']][-1]:.2f}",
-            megabytes(arms["memplan"]["steady_rss_bytes"]),
-            f"{megabytes(least['steady_rss_bytes'])} {least['name']}" if least else "none",
+            *(interval(arm["against_fastest_peer"]["latency"]) for arm in (own, on_top)),
+            *(megabytes(arm["peak_rss_bytes"]) for arm in (own, fastest)),
+            sum(" a request" in note or "Set " in note for note in notes),
+            ", ".join({arm["outputs"] for arm in arms.values()}),
         )
     header("latency over", "models", "memplan", "memplan on tcmalloc")
     for name, ratios in alone.items():
-        row(name, len(ratios), mean_over_models(ratios), mean_over_models(on_tcmalloc[name]))
-    print(f"\nThe default ties with itself on {ties} of {len(bench.models)} models.")
+        if len(ratios) > 1:
+            row(name, len(ratios), mean_over_models(ratios), mean_over_models(on_tcmalloc[name]))
 
 
 def coverage(bench: Bench) -> None:

@@ -14,6 +14,7 @@
 #include "buffer_set.h"
 #include "formats/csv.h"
 #include "memplan/planner.h"
+#include "planner/families.h"
 #include "whole_file.h"
 
 namespace {
@@ -143,44 +144,57 @@ void fit_capacities(const fs::path& folder, const std::string& peer, unsigned se
   std::puts("");
 }
 
-// Of 1000 buffers, 950 live for up to 16 allocations, 49 for up to 1000, and one for up to 100,000.
-Trace generate_trace(std::uint32_t count) {
-  std::mt19937 random(1);
-  Trace trace{.origins = {{}}};
-  std::multimap<std::uint64_t, std::uint32_t> frees;
-  for (std::uint32_t id = 0; id < count || !frees.empty(); ++id) {
-    for (; !frees.empty() && frees.begin()->first <= id; frees.erase(frees.begin())) {
-      trace.events.push_back({Event::Kind::free, frees.begin()->second});
+// With a time limit, it also prints the peak over the bound as time passes.
+void plan_generated(const std::string& name, const auto& generate, std::optional<double> limit) {
+  const bool finished = in_child([&] {
+    const std::vector<Buffer> buffers = generate();
+    const long before = peak_megabytes();
+    std::map<double, std::uint64_t> peaks;
+    PlanOptions options;
+    const auto start = std::chrono::steady_clock::now();
+    options.on_progress = [&](std::uint64_t peak) {
+      peaks[std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count()] = peak;
+    };
+    if (limit) options.time_limit = std::chrono::duration<double>(*limit);
+    PlanResult result;
+    print_row(name, result, seconds_of([&] { result = plan_buffers(buffers, options); }));
+    std::printf("  %ld MB before planning.", before);
+    for (const double seconds : {1, 2, 4, 8, 15, 30, 60}) {
+      const auto later = peaks.upper_bound(seconds);
+      if (seconds > limit.value_or(0) || later == peaks.begin()) continue;
+      std::printf("  %g s: %.4f", seconds,
+                  static_cast<double>(std::prev(later)->second) / result.bound);
     }
-    if (id >= count) continue;
-    const auto kind = random() % 1000;
-    frees.emplace(id + 1 + random() % (kind < 950 ? 16 : kind < 999 ? 1000 : 100'000), id);
-    const std::uint64_t scale = 64 << random() % 15;
-    trace.allocations.push_back({scale + random() % scale});
-    trace.events.push_back({Event::Kind::allocate, id});
-  }
-  return trace;
+    std::puts("");
+  });
+  if (!finished) throw Error("planning " + name + " failed");
 }
 
-void plan_generated(std::uint32_t count) {
-  const bool finished = in_child([&] {
-    Plan plan{generate_trace(count)};
-    PlanResult result;
-    const double seconds = median_seconds_of(3, [&] {
-      result = plan_buffers(buffers_of(plan.trace));
-      plan.offsets = result.offsets;
-      verify_plan(plan);
-    });
-    print_row("generated", result, seconds);
-  });
-  if (!finished) throw Error("planning a generated trace failed");
+void plan_family(const std::string& part, double seconds, unsigned seed) {
+  using namespace memplan::test;
+  const auto trace = [&](int count) { return [=] { return buffers_of(long_trace(count, seed)); }; };
+  if (part == "default") {
+    plan_generated("random lifetimes", [&] { return random_lifetimes(90'000, seed); }, {});
+    for (const int count : {100'000, 1'000'000}) plan_generated("long trace", trace(count), {});
+  } else if (part == "scale") {
+    plan_generated("long trace", trace(100'000), seconds);
+    plan_generated("long trace", trace(1'000'000), 2 * seconds);
+  } else {
+    plan_generated(
+        "a tenth long-lived", [&] { return compiled_program(30'000, 10, seed); }, seconds);
+    plan_generated(
+        "a quarter long-lived", [&] { return compiled_program(30'000, 4, seed); }, seconds);
+    plan_generated(
+        "known optimum", [&] { return program_with_known_optimum(30'000, 10, seed); }, seconds);
+  }
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
   std::string instances, traces, peer;
-  std::vector<std::string> parts = {"traces", "fit", "reversed", "minimise", "scale"};
+  std::vector<std::string> parts = {"traces", "fit",     "reversed", "minimise",
+                                    "suite",  "default", "scale",    "compiled"};
   double seconds = 30;
   unsigned seed = 1;
   CLI::App app("Measure the planner.");
@@ -189,16 +203,19 @@ int main(int argc, char** argv) {
   app.add_option("--minimalloc", peer, "A MiniMalloc binary to time")->check(CLI::ExistingFile);
   app.add_option("--parts", parts, "What to run")->delimiter(',')->check(CLI::IsMember(parts));
   app.add_option("--seconds", seconds, "How long to minimise each instance");
-  app.add_option("--seed", seed, "The seed of the shuffle")->check(CLI::PositiveNumber);
+  app.add_option("--seed", seed, "The seed of the shuffle and of generated problems")
+      ->check(CLI::PositiveNumber);
   CLI11_PARSE(app, argc, argv);
   for (const std::string& part : parts) {
     std::printf("== %s\n", part.c_str());
-    if (part == "scale") {
-      for (const std::uint32_t count : {100'000, 1'000'000}) plan_generated(count);
+    if (part == "default" || part == "scale" || part == "compiled") {
+      plan_family(part, seconds, seed);
     } else if ((part == "traces" ? traces : instances).empty()) {
       std::puts("skipped: no folder given");
     } else if (part == "traces") {
       plan_files(files_in(traces, ".json"), {}, 5);
+    } else if (part == "suite") {
+      plan_files(files_in(instances, ".csv"), {}, 1);
     } else if (part == "minimise") {
       plan_files(files_in(instances, ".csv"),
                  {.time_limit = std::chrono::duration<double>(seconds)}, 1);

@@ -1,5 +1,5 @@
-// Loads a model and serves it: consumer MODEL INPUTS. With USE_MEMPLAN it opens the runs itself.
-// Without, it knows nothing of memplan, as under `memplan exec` or with an embedded plan.
+// Loads a model and serves it: consumer MODEL INPUTS [REQUESTS]. With USE_MEMPLAN it opens the runs
+// itself. Without, it knows nothing of memplan, as under `memplan exec` or with an embedded plan.
 
 #include <torch/csrc/jit/serialization/import.h>
 #include <torch/csrc/jit/serialization/pickle.h>
@@ -13,7 +13,7 @@
 #endif
 
 int main(int argc, char** argv) {
-  if (argc != 3) return 2;
+  if (argc < 3) return 2;
   const c10::NoGradGuard no_gradients;
   torch::jit::Module module = torch::jit::load(argv[1]);
   std::ifstream file(argv[2], std::ios::binary);
@@ -23,7 +23,8 @@ int main(int argc, char** argv) {
   memplan::ModelMemory memory;
 #endif
   // Enough that warm-up is a small share, even if a busy machine delays the planning thread.
-  for (int request = 0; request < 5000; ++request) {
+  const int requests = argc > 3 ? std::stoi(argv[3]) : 5000;
+  for (int request = 0; request < requests; ++request) {
 #ifdef USE_MEMPLAN
     memory.wait_for_plans();
     const auto run = memory.run(inputs);

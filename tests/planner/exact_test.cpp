@@ -1,3 +1,4 @@
+#include "planner/families.h"
 #include "planner/support.h"
 
 namespace memplan::test {
@@ -85,6 +86,27 @@ TEST(ExactSearch, FindsPerfectTilings) {
     ASSERT_EQ(minimise(buffers).peak, 16) << seed;
   }
   EXPECT_GT(beyond_greedy, 100);
+}
+
+TEST(ExactSearch, FindsOptimaThatAreKnownByConstruction) {
+  int beyond_greedy = 0;
+  for (unsigned seed = 0; seed < 20; ++seed) {
+    for (const auto& buffers : {program_with_known_optimum(120, 3, seed), tiling(24, 30, seed)}) {
+      const PlanResult result = minimise(buffers);
+      ASSERT_EQ(result.peak, result.bound) << seed;
+      beyond_greedy +=
+          plan_buffers(buffers, {.strategy = "greedy-size"}).peak > result.peak ? 1 : 0;
+    }
+  }
+  EXPECT_GT(beyond_greedy, 20);
+}
+
+TEST(Reordering, HalvesWhatGreedyLeavesOnALargeProblem) {
+  const std::vector<Buffer> buffers = compiled_program(3000, 5, 1);
+  const PlanResult greedy = plan_buffers(buffers, {.strategy = "greedy-size"});
+  const std::uint64_t halfway = (greedy.peak + greedy.bound) / 2;
+  ASSERT_LT(halfway, greedy.peak);
+  EXPECT_LE(plan_buffers(buffers, {.strategy = "reorder", .capacity = halfway}).peak, halfway);
 }
 
 TEST(ExactSearch, InterlocksBuffersWithGaps) {

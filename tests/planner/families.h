@@ -22,7 +22,7 @@ inline std::uint64_t log_uniform(std::mt19937_64& random, double most) {
 inline std::vector<Buffer> compiled_program(int count, int one_long_in, unsigned seed) {
   std::mt19937_64 random(seed);
   std::vector<Buffer> buffers(count);
-  for (int time = 0; Buffer & buffer : buffers) {
+  for (int time = 0; Buffer& buffer : buffers) {
     const bool is_long = random() % one_long_in == 0;
     const auto length = is_long ? 1 + random() % (count - time) : log_uniform(random, 32);
     buffer = {time, time + static_cast<std::int64_t>(length), log_uniform(random, 256 << 20)};
@@ -31,36 +31,40 @@ inline std::vector<Buffer> compiled_program(int count, int one_long_in, unsigned
   return buffers;
 }
 
-/// The same kind, cut from a plan whose peak is its bound. Long lifetimes lie in layers that are all
-/// full at one time, and the rest fill the layers' other times loosely.
+/// The same kind, cut from a plan whose peak is its bound. It has layers that are all full at a few
+/// times. Between two of those, a layer may go on, be split in two, or hold short-lived buffers.
 inline std::vector<Buffer> program_with_known_optimum(int count, int one_long_in, unsigned seed) {
+  constexpr std::int64_t full_times = 3;
   std::mt19937_64 random(seed);
-  const std::int64_t full_time = count / 2;
+  const std::int64_t stretch = count;  // Each full time lies at a multiple of it.
+  const auto up_to = [&](std::int64_t most) { return static_cast<std::int64_t>(random() % most); };
   std::vector<Buffer> buffers;
   while (std::ssize(buffers) < count) {
     const std::uint64_t height = log_uniform(random, 256 << 20);
-    const auto lower = static_cast<std::int64_t>(full_time - random() % full_time);
-    const auto upper = static_cast<std::int64_t>(full_time + 1 + random() % full_time);
-    buffers.push_back({lower, upper, height});
-    std::map<std::int64_t, std::uint64_t> starts;  // With lengths.
-    for (int i = 1; i < one_long_in; ++i) {
-      const auto start = static_cast<std::int64_t>(random() % (count + 1 - (upper - lower)));
-      starts[start < lower ? start : start + upper - lower] =
-          random() % 8 == 0 ? 1 + random() % full_time : log_uniform(random, 32);
-    }
-    starts[lower];
-    for (auto start = starts.begin(); start != starts.end(); ++start) {
-      if (start->first == lower) continue;
-      const std::int64_t room = std::next(start) != starts.end() ? std::next(start)->first : count + 1;
-      buffers.push_back({start->first, std::min<std::int64_t>(start->first + start->second, room),
-                         height - random() % (height / 2 + 1)});
+    for (std::int64_t first = 1, free_from = 0; first <= full_times;) {
+      const std::int64_t last = first + up_to(full_times - first + 1);
+      const std::int64_t lower = first * stretch - up_to(stretch / 2);
+      const std::int64_t upper = last * stretch + 1 + up_to(stretch / 2);
+      const std::int64_t room = (lower - free_from) / one_long_in;
+      for (int i = 1; i < one_long_in && room > 0; ++i) {
+        const auto length = std::min<std::int64_t>(log_uniform(random, 32), room);
+        const std::int64_t start = free_from + i * room + up_to(room - length + 1);
+        buffers.push_back({start, start + length, height - random() % (height / 2 + 1)});
+      }
+      const std::uint64_t part = random() % 4 == 0 ? random() % height : 0;
+      buffers.push_back({lower, upper, height - part});
+      if (part > 0)
+        buffers.push_back({first * stretch - up_to(first * stretch - lower + 1), upper, part});
+      first = last + 1;
+      free_from = upper;
     }
   }
   std::shuffle(buffers.begin(), buffers.end(), random);
   return buffers;
 }
 
-/// Of 1000 buffers, 950 live for up to 16 allocations, 49 for up to 1000, and one for up to 100,000.
+/// Of 1000 buffers, 950 live for up to 16 allocations, 49 for up to 1000, and one for up to
+/// 100,000.
 inline Trace long_trace(std::uint32_t count, unsigned seed) {
   std::mt19937 random(seed);
   Trace trace{.origins = {{}}};
@@ -83,7 +87,7 @@ inline Trace long_trace(std::uint32_t count, unsigned seed) {
 inline std::vector<Buffer> random_lifetimes(int count, unsigned seed) {
   std::mt19937_64 random(seed);
   std::vector<Buffer> buffers(count);
-  for (int time = 0; Buffer & buffer : buffers) {
+  for (int time = 0; Buffer& buffer : buffers) {
     buffer = {time, time + 1 + static_cast<std::int64_t>(random() % (count - time)),
               slot_alignment * (1 + random() % 16), slot_alignment};
     ++time;

@@ -7,7 +7,7 @@ import torch
 
 ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ["MEMPLAN_BIN"])
-QUICK = ("--rounds", 3, "--round-seconds", 0, "--threads", 1)
+QUICK = ("--rounds", 3, "--round-seconds", 0, "--threads", 1, "--idle-seconds", 0)
 
 
 class Convnet(torch.nn.Module):

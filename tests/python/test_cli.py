@@ -46,14 +46,14 @@ def test_each_arm_proves_its_allocator(model, tmp_path):
     arms, results = compare(tmp_path, model, *request, *QUICK, "--against", against)
     assert arms.pop("/no/such/libmalloc.so")["status"] == "missing"
     assert arms.pop("static-runtime")["status"] == "ok"
-    mimalloc = arms.pop("mimalloc")
-    assert mimalloc["status"] == "missing" or "mimalloc" in mimalloc["malloc"]
+    for mimalloc in (arms.pop("mimalloc"), arms.pop("mimalloc-huge")):
+        assert mimalloc["status"] == "missing" or "mimalloc" in mimalloc["malloc"]
     assert {arm["outputs"] for arm in arms.values()} == {"identical"}
     for name in ("jemalloc", "jemalloc-tuned", "tcmalloc", "memplan+tcmalloc"):
         assert name.split("+")[-1].split("-")[0] in arms[name]["malloc"]
     assert arms["memplan+tcmalloc"]["memplan"]["stats"]["runs_replayed"] > 0
     assert "outside_c10_bytes" in arms["memplan"]["memplan"]
-    assert results["verdict"].startswith("memplan ")
+    assert results["fastest_peer"] in results["verdict"]
 
 
 def test_an_arms_processes_share_its_rounds(model, tmp_path):
@@ -65,7 +65,7 @@ def test_an_arms_processes_share_its_rounds(model, tmp_path):
 
 def test_a_comparison_outlives_the_shell_that_started_it(model):
     command = (BIN / "memplan", "compare", model, "--input", "1,3,32,32", "--rounds", 15)
-    command += ("--processes", 1)
+    command += ("--processes", 1, "--idle-seconds", 0)
     assert "memplan " in run("setsid", "-w", "bash", "-mc", '"$@" & sleep 3', "-", *command).stdout
 
 

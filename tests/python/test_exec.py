@@ -17,7 +17,7 @@ with torch.no_grad():
 
 
 def planned_shares(summary):
-    return [float(share) for share in re.findall(r"forward: .* ([\d.]+)% of bytes", summary)]
+    return [float(share) for share in re.findall(r"forward(?:#2)?: .* ([\d.]+)% of bytes", summary)]
 
 
 def test_a_cpp_program(model):
@@ -73,3 +73,92 @@ def test_another_libtorch_is_left_alone(tmp_path):
     run(compiler, "-shared", "-fPIC", tmp_path / "c10.cpp", "-o", tmp_path / "libc10.so")
     run(compiler, tmp_path / "main.cpp", tmp_path / "libc10.so", "-o", tmp_path / "main")
     assert "the program has another" in cli("exec", "--", tmp_path / "main").stderr
+
+
+EAGER = """
+import torch
+torch.set_grad_enabled(False)
+torch.manual_seed(0)
+class Net(torch.nn.Sequential):
+    pass
+model = Net(torch.nn.Linear(64, 64), torch.nn.ReLU(), torch.nn.Linear(64, 1))
+def serve(count=500):
+    for _ in range(count):
+        output = model(torch.ones(8, 64))
+    return output.sum().item()
+"""
+
+
+def test_eager_calls_in_threads_and_in_forked_and_spawned_workers(tmp_path):
+    (tmp_path / "serve.py").write_text(
+        EAGER
+        + """
+if __name__ == "__main__":
+    import multiprocessing, threading
+    print(serve())
+    for method in "fork", "spawn":
+        worker = multiprocessing.get_context(method).Process(target=serve)
+        worker.start()
+        worker.join()
+    threading.Thread(target=torch.no_grad()(serve)).start()
+"""
+    )
+    result = cli("exec", "--", sys.executable, tmp_path / "serve.py")
+    assert result.stdout == run(sys.executable, tmp_path / "serve.py").stdout
+    [line] = result.stderr.splitlines()
+    assert line.startswith("memplan: Net.forward: 2000 runs in 3 processes")
+    assert "(100.0% lately)" in line
+
+
+def test_the_summary_survives_sigterm_and_the_users_sitecustomize_runs(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("MARK = 'ready'")
+    text = EAGER + "import sitecustomize as s, time; serve(7); print(s.MARK); time.sleep(60)"
+    command = [BIN / "memplan", "exec", "--", sys.executable, "-uc", text]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, env=os.environ | {"PYTHONPATH": tmp_path}, **pipes) as process:
+        assert process.stdout.readline() == "ready\n"
+        process.terminate()
+        assert "Net.forward: 7 runs" in process.stderr.read()
+        assert process.wait() == -signal.SIGTERM
+
+
+def test_flags_set_options_and_a_malloc():
+    text = EAGER + "import memplan, os; serve(1); print(memplan.ModelMemory().stats().limit_bytes)"
+    text += "; print('tcmalloc' in open('/proc/self/maps').read())"
+    flags = ("--memory-limit", "2G", "--malloc", "auto", "--huge-pages=off", "--name", "mine")
+    result = cli("exec", *flags, "--", sys.executable, "-c", text)
+    assert result.stdout == f"{2 << 30}\nTrue\n"
+    assert "mine: 1 runs" in result.stderr
+    for flags, words in (("--max-plans=0", "max_plans"), ("--malloc=hoard", "give auto")):
+        assert words in cli("exec", flags, "--", "true", status=1).stderr
+
+
+def test_nothing_of_nothing_is_not_all_and_the_summary_says_why(model):
+    text = f"import torch; model = torch.jit.load({str(model)!r})\n"
+    text += "for _ in range(4): torch.jit.script(torch.nn.ReLU())\n"
+    text += "layers = torch.jit.script(torch.nn.Sequential(torch.nn.Linear(9, 9), torch.nn.ReLU(True)))\n"  # noqa: E501
+    text += "for _ in range(5): layers.forward(torch.ones(9, 9))"
+    summary = cli("exec", "--", sys.executable, "-c", text).stderr
+    assert "Gradients are on" in summary
+    assert "100.0%" not in summary
+    assert "defaults" not in summary
+
+
+def test_among_many_models_the_busiest_stay_planned():
+    text = EAGER + """
+others = [torch.nn.ReLU() for _ in range(400)]
+for other in others:
+    other(torch.ones(1))
+for _ in range(600):
+    torch.nn.Softmax(0)(torch.ones(1))
+    serve(2)
+"""  # fmt: skip
+    lines = cli("exec", "--", sys.executable, "-c", text).stderr.splitlines()
+    assert re.match(r"memplan: Net.forward: 11\d\d runs.*100.0% lately", lines[0])
+    assert len(lines) < 30
+
+
+def test_a_model_that_the_program_enables_is_counted_once():
+    text = "import memplan" + EAGER + "memplan.enable(model, name='own'); serve(9)"
+    [line] = cli("exec", "--", sys.executable, "-c", text).stderr.splitlines()
+    assert line.startswith("memplan: own: 9 runs")

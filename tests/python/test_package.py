@@ -87,5 +87,6 @@ def test_another_torch_version_is_a_clear_error():
     assert "but torch 1.2.3 is installed" in run(sys.executable, "-c", program, status=1).stderr
 
 
-def test_the_example():
-    assert "identical: True" in run(sys.executable, ROOT / "examples/serve.py").stdout
+def test_the_package_is_also_the_command():
+    assert memplan.__version__ in run(sys.executable, "-m", "memplan", "--version").stdout
+    run(sys.executable, "-m", "memplan", "exec", "--", "sh", "-c", "kill -PIPE $$", status=-13)

@@ -1,81 +1,184 @@
-import html
 import json
-import os
 import re
-import shutil
 
 import pytest
-from support import QUICK, cli, run
+from browser import Browser
+from support import QUICK, cli
 
 HOSTILE = "</script><img src=x onerror=window.injected=1><!--"
-
-# Hovers over the lowest buffers, zooms, and leaves what it saw in the page.
-PROBE = """<script>
-const canvas = document.querySelector("canvas");
-const box = canvas.getBoundingClientRect();
-const at = { clientX: box.left + box.width / 2, clientY: box.bottom - 42 };
-canvas.dispatchEvent(new PointerEvent("pointermove", at));
-const before = canvas.dataset.view;
-canvas.dispatchEvent(new WheelEvent("wheel", { ...at, deltaY: -1 }));
-const pixels = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data;
-document.body.append(Object.assign(document.createElement("output"), { textContent: JSON.stringify({
-  text: document.querySelector("main").innerText, tip: document.getElementById("tip").textContent,
-  zoomed: before !== canvas.dataset.view, elements: document.querySelectorAll("*").length,
-  images: document.images.length, colours: new Set(new Uint32Array(pixels.buffer)).size }) }));
-</script>"""
+CONTROL = 2
+ARROW_RIGHT = "\ue014"
 
 
-def open_in_browser(page):
-    if not shutil.which("chromium"):
-        pytest.skip("needs chromium")
-    page.write_text(page.read_text().replace("</body>", PROBE + "</body>"))
-    flags = [
-        "--headless",
-        "--disable-gpu",
-        "--disable-quic",
-        "--no-first-run",
-        "--disable-sync",
-        "--dump-dom",
-        "--disable-background-networking",
-        "--disable-component-update",
-        "--window-size=1280,900",
-    ]
-    flags += ["--no-sandbox"] * (os.geteuid() == 0)
-    dom = run("chromium", *flags, f"--user-data-dir={page.parent}/profile", page.as_uri()).stdout
-    return json.loads(html.unescape(re.search("<output>(.*)</output>", dom)[1]))
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
+    browser = Browser(tmp_path_factory.mktemp("profile"))
+    yield browser
+    browser.driver.quit()
 
 
-def test_a_comparison_page(model, tmp_path):
-    cli("compare", model, "--input", "2,3,32,32", *QUICK, "--html", tmp_path / "page.html")
-    assert not re.search("https?://", (tmp_path / "page.html").read_text())
-    seen = open_in_browser(tmp_path / "page.html")
-    for expected in (
-        "Latency",
-        "Deviations",
-        "Strategies",
-        "by operator",
-        "aten::conv2d",
-        "by module",
+@pytest.fixture(scope="module")
+def comparison(model, tmp_path_factory):
+    page = tmp_path_factory.mktemp("comparison") / "page.html"
+    flags = ("--against", "tcmalloc,default", "--memory-limit", "1G", "--warm-up", 40)
+    cli("compare", model, "--input", "1..2,3,32..96,32..96", *QUICK, *flags, "--html", page)
+    return page
+
+
+@pytest.fixture(scope="module")
+def steps(tmp_path_factory):
+    """A thousand buffers that fill the chart's lowest third, and one above them at time 170."""
+    folder = tmp_path_factory.mktemp("steps")
+    rows = "".join(f"{n},{n},{n + 1},1127777,aten::add,block{n}\n" for n in range(1000))
+    rows = "id,lower,upper,size,Op,module\n" + rows + "tall,170,171,2255000,aten::mm,head\n"
+    (folder / "steps.csv").write_text(rows)
+    cli("report", folder / "steps.csv", "-o", folder / "page.html")
+    return folder / "page.html"
+
+
+def length_of(browser):
+    start, end = browser.view()["time"]
+    return end - start
+
+
+def low_point(browser, scroll="center"):
+    box = browser.box("canvas", scroll)
+    return box["left"] + box["width"] / 2, box["bottom"] - 50
+
+
+def test_a_comparison_leads_with_its_verdict_and_explains_its_terms(browser, comparison):
+    assert not re.search("https?://", comparison.read_text())
+    browser.open(comparison)
+    assert browser.box(".verdict")["top"] < browser.box("svg")["top"] < browser.box("table")["top"]
+    assert "latency" in browser.text(".verdict")
+    picture = browser.value("document.querySelector('svg').textContent")
+    assert all(name in picture for name in ("default", "memplan", "tcmalloc", "peak memory"))
+    text = browser.text()
+    for words in ("too noisy to tell", "Memory over time", "memory_limit, 1.074 GB", "each shape"):
+        assert words in text
+    assert all(words in text for words in ("Deviations", "aten::conv2d", "The peak by module"))
+    assert not re.search(r"\btie\b|grows by|undefined|NaN", text)
+
+
+def test_the_picker_names_shapes_and_agrees_with_the_chart_after_back(browser, comparison, steps):
+    browser.open(comparison)
+    options = browser.driver.find_elements("tag name", "option")
+    labels = [option.text for option in options]
+    assert len(set(labels)) == len(labels) > 5
+    options[3].click()
+    for leave in (
+        lambda: browser.driver.get(steps.as_uri()),
+        lambda: browser.click("What makes up the peak"),
     ):
-        assert expected in seen["text"]
-    assert seen["zoomed"]
-    assert seen["colours"] > 3
+        leave()
+        browser.driver.back()
+        assert browser.value("document.querySelector('select').value") == labels[3]
+        assert f"Inputs: {labels[3].split(':')[0]}." in browser.text("#summary")
 
 
-def test_sixty_thousand_buffers_with_hostile_names(tmp_path):
+def test_the_keyboard_pans_zooms_and_reads_a_buffer(browser, steps):
+    browser.open(steps)
+    for _ in range(5):
+        browser.click("Zoom in")
+        start, end = browser.view()["time"]
+        assert start < 170 < end
+    browser.press(ARROW_RIGHT)
+    assert browser.view()["time"][0] > start
+    browser.press("0nn")
+    assert (length_of(browser), "block1;" in browser.text("#reading")) == (1000, True)
+    browser.press("p")
+    assert (length_of(browser), "aten::mm; head" in browser.text("#reading")) == (40, True)
+    browser.click("What makes up the peak")
+    assert 0 <= browser.box("#peak")["top"] < 700
+    assert "at time 170" in browser.text("#peak")
+
+
+def test_touch_pinches_pans_reads_and_still_scrolls(browser, steps):
+    browser.open(steps, width=390)
+    x, y = low_point(browser)
+    browser.touch([(x, y)])
+    assert "aten::add" in browser.text("#reading")
+    browser.touch(*([(x - gap, y), (x + gap, y)] for gap in (20, 40, 60, 80)))
+    assert 200 < length_of(browser) < 400
+    start = browser.view()["time"][0]
+    browser.touch(*([(x - shift, y)] for shift in (0, 30, 60, 90)))
+    assert browser.view()["time"][0] > start
+    scrolled = browser.value("scrollY")
+    browser.touch(*([(x, y - shift)] for shift in (0, 40, 80, 120)))
+    assert browser.value("scrollY") > scrolled
+
+
+def test_the_wheel_scrolls_and_with_control_zooms_in_proportion(browser, steps):
+    browser.open(steps)
+    x, y = low_point(browser)
+    for _ in range(20):
+        browser.mouse("Wheel", x, y, deltaX=0, deltaY=-2, modifiers=CONTROL)
+    length = length_of(browser)
+    assert 600 < length < 900
+    start = browser.view()["time"][0]
+    browser.mouse("Pressed", x, y, button="left", clickCount=1)
+    browser.mouse("Moved", x - 50, y, button="left")
+    browser.mouse("Released", x - 50, y, button="left")
+    assert browser.view()["time"][0] > start
+    scrolled = browser.value("scrollY")
+    browser.mouse("Wheel", x, y, deltaX=0, deltaY=100)
+    assert (length_of(browser), browser.value("scrollY") > scrolled) == (
+        pytest.approx(length),
+        True,
+    )
+
+
+def test_it_reads_on_a_phone_and_in_the_dark(browser, comparison):
+    browser.open(comparison, width=390, theme="dark")
+    nodes = "[...document.querySelectorAll('td, svg, button, select, svg text')]"
+    assert browser.value(f"Math.max(...{nodes}.map((n) => n.getBoundingClientRect().right))") <= 390
+    style = browser.value(
+        "[getComputedStyle(document.body)].map((s) => [s.color, s.background])[0]"
+    )
+    ink, paper = (int(re.search(r"\d+", colour)[0]) for colour in style)
+    assert paper < 60 < 200 < ink
+
+
+def test_a_tip_at_the_windows_bottom_is_whole(browser, comparison):
+    browser.open(comparison)
+    browser.mouse("Moved", *low_point(browser, scroll="end"))
+    tip = browser.box("#tip")
+    assert tip["height"] > 40
+    assert tip["bottom"] <= 800
+
+
+def test_axes_are_round_and_titled_and_bars_are_true(browser, steps):
+    browser.open(steps, width=390)
+    for keys in ("0", "+" * 12):
+        browser.press(keys)
+        axes = browser.view("axes")
+        times = [tick["label"] for tick in axes["times"]]
+        assert len(set(times)) == len(times) > 1
+        assert [tick["label"] for tick in axes["offsets"]] == ["0", "1", "2", "3"]
+        assert axes["title"].endswith("MB")
+    assert browser.value("document.querySelector('.cut').closest('tr').innerText").startswith(
+        "naive"
+    )
+    swatch, entry = browser.box(".swatch"), browser.box(".legend > span")
+    assert entry["top"] <= swatch["top"] < entry["bottom"] < entry["top"] + 25
+
+
+def test_sixty_thousand_buffers_with_hostile_names(browser, tmp_path):
     rows = "".join(f"{HOSTILE}{n},{n},{n + 3},64\n" for n in range(60_000))
     (tmp_path / "many.csv").write_text("id,lower,upper,size\n" + rows)
     cli("report", tmp_path / "many.csv", "-o", tmp_path / "page.html")
-    seen = open_in_browser(tmp_path / "page.html")
-    assert HOSTILE in seen["tip"]
-    assert HOSTILE in seen["text"]
-    assert seen["images"] == 0
-    assert seen["elements"] < 1000
+    browser.open(tmp_path / "page.html")
+    browser.mouse("Moved", *low_point(browser))
+    assert HOSTILE in browser.text("#tip")
+    assert HOSTILE in browser.text("#peak")
+    assert browser.value("document.images.length") == 0
+    assert browser.value("document.querySelectorAll('*').length") < 1000
 
 
 def test_a_chrome_trace(tmp_path):
-    (tmp_path / "two.csv").write_text("id,lower,upper,size\na,0,2,10\nb,1,3,5\n")
+    (tmp_path / "two.csv").write_text("id,lower,upper,size,op\na,0,2,10,add\nb,1,3,5,\n")
     cli("report", tmp_path / "two.csv", "-o", tmp_path / "chrome.json")
     events = json.loads((tmp_path / "chrome.json").read_text())["traceEvents"]
     assert [event["args"]["bytes"] for event in events if event["ph"] == "C"] == [10, 15, 5, 0]
     assert [event["ts"] for event in events if event["ph"] in "be"] == [0, 2, 1, 3]
+    assert events[0]["name"] == "add"

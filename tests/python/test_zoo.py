@@ -21,9 +21,10 @@ def zoo(tmp_path_factory):
 )
 def test_a_repeated_input_is_planned(zoo, tmp_path, name, optimize):
     inputs = ("--inputs", zoo / f"{name}.inputs.pt", "--optimize", optimize)
-    arms, _ = compare(tmp_path, zoo / f"{name}.pt", *inputs, *QUICK)
+    arms, results = compare(tmp_path, zoo / f"{name}.pt", *inputs, *QUICK)
     assert arms["memplan"]["outputs"] == "identical"
     assert arms["memplan"]["memplan"]["planned_share"] >= 0.99
+    assert len(results["notes"]) == 1  # That it ran in one process, and no finding.
 
 
 @pytest.mark.parametrize("name", ["mobilenet_v3_small", "lstm", "dlrm"])

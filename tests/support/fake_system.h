@@ -19,7 +19,15 @@ namespace memplan::test {
 /// so that it hides no race from ThreadSanitizer.
 class FakeSystem final : public detail::System {
  public:
-  enum Call : unsigned { maps = 1, unmaps = 2, discards = 4, fences = 8, threads = 16, moves = 32, all = 63 };
+  enum Call : unsigned {
+    maps = 1,
+    unmaps = 2,
+    discards = 4,
+    fences = 8,
+    threads = 16,
+    moves = 32,
+    all = 63
+  };
   static constexpr std::uint64_t room = std::uint64_t{4} << 30;
 
   FakeSystem()

@@ -31,14 +31,15 @@ target_link_options(unaware_linked PRIVATE LINKER:--as-needed)
 target_link_libraries(unaware_linked PRIVATE unaware_main memplan::memplan)
 
 find_program(MEMPLAN_PYTHON python3)
-execute_process(COMMAND ${MEMPLAN_PYTHON} -c "import pytest, torch, torchvision, transformers"
+execute_process(COMMAND ${MEMPLAN_PYTHON} -c "import prometheus_client, pytest, torchvision, transformers"
   RESULT_VARIABLE python_is_incomplete OUTPUT_QUIET ERROR_QUIET)
-foreach(name cli exec limit package prediction report samples zoo)
+foreach(name building cli compare enable examples exec explain limit manual package prediction report
+    samples zoo)
   add_test(NAME python_${name} COMMAND ${MEMPLAN_PYTHON} -m pytest -q -rs -p no:cacheprovider
     --basetemp=${CMAKE_CURRENT_BINARY_DIR}/${name} ${PROJECT_SOURCE_DIR}/tests/python/test_${name}.py)
   set_tests_properties(python_${name} PROPERTIES TIMEOUT 900 COST 100 ENVIRONMENT
     "PYTHONPATH=${PROJECT_BINARY_DIR}/python;MEMPLAN_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY};OMP_NUM_THREADS=1")
-  if(python_is_incomplete)
+  if(python_is_incomplete OR NOT TARGET memplan_native)
     set_tests_properties(python_${name} PROPERTIES DISABLED ON)  # ctest lists them as not run.
   endif()
 endforeach()

@@ -50,7 +50,8 @@ std::unique_ptr<at::ObserverContext> on_call(const at::RecordFunction& function)
   };
   auto call = std::make_unique<Call>();
   // LibTorch drops what a callback throws.
-  call->run = run_that_fails_later(*models().find({module.get(), function.name()}, describe), inputs);
+  call->run =
+      run_that_fails_later(*models().find({module.get(), function.name()}, describe), inputs);
   return call;
 }
 

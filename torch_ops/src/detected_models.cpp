@@ -68,9 +68,9 @@ std::shared_ptr<ModelMemory> DetectedModels::find(const Key& key,
   const bool gets_its_own = make_room_for(model, evicted);
   if (!gets_its_own && shared_) return shared_;
   lock.unlock();
-  made = std::make_shared<ModelMemory>(gets_its_own
-                                           ? Options{.name = name}
-                                           : Options{.log_level = "off", .name = "rarely used models"});
+  made = std::make_shared<ModelMemory>(
+      gets_its_own ? Options{.name = name}
+                   : Options{.log_level = "off", .name = "rarely used models"});
   lock.lock();
   if (!gets_its_own) return shared_ ? shared_ : shared_ = made;
   found = models_.find(key);

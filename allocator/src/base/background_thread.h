@@ -65,7 +65,7 @@ class BackgroundThread {
   bool is_destroyed_ = false;
   bool parks_ = false;
   System::ThreadId last_thread_ = 0;  // That has ended.
-  ForkSafeMutex mutex_;  // Guards the seven above.
+  ForkSafeMutex mutex_;               // Guards the seven above.
 };
 
 }  // namespace memplan::detail

@@ -15,7 +15,8 @@ namespace {
 
 class Output {
  public:
-  void write(spdlog::level::level_enum level, std::string_view name, std::string_view message) noexcept try {
+  void write(spdlog::level::level_enum level, std::string_view name,
+             std::string_view message) noexcept try {
     const auto now = Clock::now();
     Lock lock(mutex_);
     allowance_ = std::min(burst, allowance_ + (now - refilled_) / interval);

@@ -20,7 +20,8 @@ constexpr std::size_t max_label_bytes = 1024;
 
 }  // namespace
 
-// A reader may catch a number before its neighbours change, or notes that are not JSON for a moment.
+// A reader may catch a number before its neighbours change, or notes that are not JSON for a
+// moment.
 struct Bulletin::Page {
   std::int64_t process;
   std::int64_t is_closed;
@@ -124,7 +125,8 @@ std::vector<Notice> Bulletin::read_all(const std::filesystem::path& folder, bool
       notice.findings.clear();
     }
   }
-  std::ranges::sort(notices, {}, [](const Notice& one) { return std::tie(one.label, one.process); });
+  std::ranges::sort(notices, {},
+                    [](const Notice& one) { return std::tie(one.label, one.process); });
   return notices;
 }
 

@@ -11,8 +11,8 @@ constexpr std::uint64_t negligible_share = 50;
 
 bool sizes_by_values(std::string_view op) {
   constexpr std::array<std::string_view, 9> names = {
-      "::nonzero", "::argwhere", "::masked_select", "unique", "nms",
-      "::bincount", "::repeat_interleave", "::where", "::index"};
+      "::nonzero",  "::argwhere",          "::masked_select", "unique", "nms",
+      "::bincount", "::repeat_interleave", "::where",         "::index"};
   return op != "aten::nonzero_static" && !op.starts_with("aten::index_") &&
          std::ranges::any_of(names, [&](auto name) { return op.find(name) != op.npos; });
 }
@@ -66,7 +66,7 @@ std::optional<Symptom> symptom_of_plan(const Request& request, const RunReport& 
 }  // namespace
 
 std::optional<Symptom> symptom_of(const Request& request, const RunReport& run,
-                                  const Sightings& sightings, std::uint64_t max_trace_events) {
+                                  const OperatorSigns& signs, std::uint64_t max_trace_events) {
   std::optional<Symptom> worst = symptom_of_plan(request, run, max_trace_events);
   const auto consider = [&](bool holds, Cause cause, std::uint64_t bytes) {
     if (holds && bytes > (worst ? worst->bytes : 0)) worst = Symptom{cause, bytes};
@@ -74,13 +74,13 @@ std::optional<Symptom> symptom_of(const Request& request, const RunReport& run,
   const Surroundings& seen = run.surroundings;
   const std::uint64_t own = bytes_of(run.tally);
   consider(seen.recorded_gradients, Cause::gradients, run.tally.output_bytes);
-  consider(sightings.has_forks, Cause::forked_tasks, seen.bytes_elsewhere);
+  consider(signs.has_forks, Cause::forked_tasks, seen.bytes_elsewhere);
   consider(seen.was_idle && seen.bytes_elsewhere > own, Cause::other_thread, seen.bytes_elsewhere);
-  consider(true, Cause::mobile_allocator, sightings.mobile_bytes);
+  consider(true, Cause::mobile_allocator, signs.mobile_bytes);
   if (own > 0 || seen.had_nested_runs) return worst;
   if (seen.is_displaced) {
     const std::uint64_t expected = run.schedule ? run.schedule->slot_bytes : 0;
-    return Symptom{Cause::displaced_allocator, std::max(expected, sightings.mobile_bytes)};
+    return Symptom{Cause::displaced_allocator, std::max(expected, signs.mobile_bytes)};
   }
   const bool is_explained = worst && worst->cause < Cause::no_allocations;
   return is_explained ? *worst : Symptom{Cause::no_allocations};

@@ -38,8 +38,8 @@ inline std::uint64_t bytes_of(const Tally& tally) {
   return tally.planned_bytes + tally.unplanned_bytes + tally.output_bytes;
 }
 
-/// The worst that a completed run shows. `sightings` are from its model's latest traced run.
+/// The worst that a completed run shows. `signs` are from its model's latest traced run.
 std::optional<Symptom> symptom_of(const Request& request, const RunReport& run,
-                                  const Sightings& sightings, std::uint64_t max_trace_events);
+                                  const OperatorSigns& signs, std::uint64_t max_trace_events);
 
 }  // namespace memplan::detail

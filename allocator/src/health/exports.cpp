@@ -37,8 +37,8 @@ std::string Explanation::to_string() const {
   part(account.arena_bytes, "arenas of open runs");
   part(account.held_output_bytes, "held outputs");
   part(account.free_pool_bytes, "free in the pool");
-  part(account.outside_c10_bytes, "growth outside c10, of which oneDNN's code is " +
-                                      in_megabytes(account.kernel_code_bytes));
+  part(account.outside_c10_bytes,
+       "growth outside c10, of which oneDNN's code is " + in_megabytes(account.kernel_code_bytes));
   for (const Finding& finding : findings) {
     text << finding.kind << ": " << finding.cause << "\n  " << finding.advice << '\n';
   }

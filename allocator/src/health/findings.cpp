@@ -45,8 +45,8 @@ Finding advising(Finding finding, const std::string& option, const std::string& 
 Finding finding_of(Cause cause, const Health::Trouble& trouble, const Options& options,
                    const Health::Summary& health, const Pool::Usage& pool) {
   const std::uint64_t bytes = trouble.bytes / trouble.runs;
-  const std::string each =
-      in_megabytes(bytes) + " a request" + (trouble.shape.empty() ? "" : ", as for " + trouble.shape);
+  const std::string each = in_megabytes(bytes) + " a request" +
+                           (trouble.shape.empty() ? "" : ", as for " + trouble.shape);
   switch (cause) {
     case Cause::gradients:
       return {"gradients", bytes,
@@ -65,7 +65,8 @@ Finding finding_of(Cause cause, const Health::Trouble& trouble, const Options& o
     case Cause::mobile_allocator:
       return {"mobile_allocator", bytes,
               "QNNPACK or XNNPACK takes tensors from LibTorch's mobile allocator, which memplan "
-              "cannot serve: " + each + ".",
+              "cannot serve: " +
+                  each + ".",
               "Set torch.backends.quantized.engine to \"x86\" or \"onednn\" before quantising or "
               "loading, and do not use optimize_for_mobile."};
     case Cause::displaced_allocator:
@@ -76,34 +77,36 @@ Finding finding_of(Cause cause, const Health::Trouble& trouble, const Options& o
       return {"no_allocations", 0, "The runs allocate no CPU tensors, so there is nothing to plan.",
               "Call the model inside the run, and on the CPU."};
     case Cause::pool_budget:
-      return advising({"pool_budget", bytes,
-                       "Runs need more than pool_budget allows, and use the ordinary allocator: " +
-                           each + ".",
-                       ", or memory_limit in its place."},
-                      "pool_budget",
-                      as_option(with_margin(trouble.need + std::max(pool.used_bytes,
-                                                                    pool.peak_resident_bytes))));
+      return advising(
+          {"pool_budget", bytes,
+           "Runs need more than pool_budget allows, and use the ordinary allocator: " + each + ".",
+           ", or memory_limit in its place."},
+          "pool_budget",
+          as_option(
+              with_margin(trouble.need + std::max(pool.used_bytes, pool.peak_resident_bytes))));
     case Cause::arena_refused:
       return {"arena_refused", bytes,
               "The system refused an arena, and runs use the ordinary allocator: " + each + ".",
               "Raise the limit on addresses (ulimit -v), or serve fewer requests at once."};
     case Cause::long_run:
-      return advising({"long_run", bytes,
-                       "Runs pass max_trace_events, and are not planned: " + each + ".",
-                       ", or open a run around each step."},
-                      "max_trace_events",
-                      to_string(with_margin(std::max(trouble.need, options.max_trace_events)) + 1));
+      return advising(
+          {"long_run", bytes, "Runs pass max_trace_events, and are not planned: " + each + ".",
+           ", or open a run around each step."},
+          "max_trace_events",
+          to_string(with_margin(std::max(trouble.need, options.max_trace_events)) + 1));
     case Cause::shape_classes:
       return advising({"shape_classes", bytes,
                        "There are more kinds of request than max_plans, so plans fit poorly or not "
-                       "at all: " + each + ".",
+                       "at all: " +
+                           each + ".",
                        ", or give requests the same nesting, dtypes and ranks."},
                       "max_plans",
                       to_string(std::max(2 * options.max_plans, health.distinct_shapes)));
     case Cause::hidden_shapes:
       return {"hidden_shapes", bytes,
               "Sizes follow something that memplan cannot see in the inputs, such as a number, "
-              "text or a NumPy array, so plans fit poorly: " + each + ".",
+              "text or a NumPy array, so plans fit poorly: " +
+                  each + ".",
               "Make the tensors before the run, and pass them as its inputs."};
     case Cause::data_dependent:
       break;

@@ -13,8 +13,8 @@ constexpr std::uint64_t windows_of_piling = 3;
 
 Health::Progress Health::add(const Request& request, const RunReport& run) {
   const std::lock_guard guard(mutex_);
-  if (run.sightings) sightings_ = *run.sightings;
-  kernels_.note_kernels_of_a_shape(sightings_.kernels);
+  if (run.signs) signs_ = *run.signs;
+  kernels_.note_kernels_of_a_shape(signs_.kernels);
   kernels_.note_run(request.identity());
   Window& window = window_of(runs_);
   if (runs_++ % runs_in_window == 0) window = {};
@@ -24,7 +24,7 @@ Health::Progress Health::add(const Request& request, const RunReport& run) {
   window.unplanned_bytes += run.tally.unplanned_bytes;
   window.output_bytes += run.tally.output_bytes;
 
-  const std::optional<Symptom> symptom = symptom_of(request, run, sightings_, max_trace_events_);
+  const std::optional<Symptom> symptom = symptom_of(request, run, signs_, max_trace_events_);
   if (!symptom) return {runs_};
   Trouble& trouble = window.troubles[static_cast<std::size_t>(symptom->cause)];
   if (trouble.runs++ == 0 && request.has_dims()) trouble.shape = to_string(request.shape());

@@ -67,7 +67,7 @@ class Health {
   mutable ForkSafeMutex mutex_;  // Guards all that follows.
   std::array<Window, windows_kept> windows_;
   std::uint64_t runs_ = 0;
-  Sightings sightings_;
+  OperatorSigns signs_;
   KernelNeeds kernels_;
   std::uint64_t held_ = 0;
   std::uint64_t held_before_rise_ = 0;

@@ -9,7 +9,8 @@ namespace {
 constexpr std::uint64_t runs_to_judge = 64;
 // Older traffic fades.
 constexpr std::uint64_t runs_to_halve_at = 4096;
-// Making a shape's kernels takes less than a request, so losing one hit in this many costs under 1%.
+// Making a shape's kernels takes less than a request, so losing one hit in this many costs under
+// 1%.
 constexpr std::uint64_t tolerated_loss_share = 100;
 // A shape's kernels are counted from above, by this factor at most.
 constexpr std::uint64_t max_overcount = 4;
@@ -51,7 +52,8 @@ KernelNeeds::Estimate KernelNeeds::estimate() const {
     return estimate;
   }
   // Repeats from further back miss the full cache too.
-  const std::size_t reach = std::min<std::size_t>(max_overcount * full_cache / kernels_, max_shapes);
+  const std::size_t reach =
+      std::min<std::size_t>(max_overcount * full_cache / kernels_, max_shapes);
   std::size_t shapes = 1;
   std::uint64_t lost = 0;
   for (std::size_t between = reach - 1; between > 0; --between) {

@@ -33,7 +33,8 @@ std::string format_metrics(const std::vector<Notice>& notices) {
   for_each_number([&](auto field, const std::string& name, StatKind kind, const char* meaning) {
     const std::string metric = "memplan_" + name + (kind == StatKind::counter ? "_total" : "");
     text += heading_of(metric, kind, meaning);
-    for (std::size_t i = 0; i < notices.size(); ++i) add(metric, labels[i], notices[i].stats.*field);
+    for (std::size_t i = 0; i < notices.size(); ++i)
+      add(metric, labels[i], notices[i].stats.*field);
   });
   const std::string metric = "memplan_finding_bytes";
   text += heading_of(metric, StatKind::gauge, "One series for each finding of explain()");

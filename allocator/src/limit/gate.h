@@ -77,7 +77,7 @@ class Gate {
     Verdict verdict_;
     std::atomic<std::uint32_t> signals_{0};  // Its thread sleeps on this. It publishes no data.
     std::optional<Seconds> waiting_since_;
-    std::optional<Seconds> cpu_time_;  // At the last look.
+    std::optional<Seconds> cpu_time_;               // At the last look.
     std::optional<std::uint64_t> load_when_short_;  // Of other runs, if it lacked memory.
   };
 

@@ -219,8 +219,7 @@ bool Queue::admit(const Supply& supply) {
   }
   if (head == nullptr || is_behind_urgent) return false;
   short_of_memory_ = head;
-  if (running_.empty() ? !has_stayed_stuck(*head, supply)
-                       : !supply.is_final || idle < long_stall)
+  if (running_.empty() ? !has_stayed_stuck(*head, supply) : !supply.is_final || idle < long_stall)
     return false;
   refuse(*head, running_.empty() ? Refusal::no_room : Refusal::stalled);
   return true;

@@ -236,8 +236,8 @@ Pool::Usage Pool::usage() {
   const std::lock_guard guard(mutex_);
   std::uint64_t leased = 0;
   for (const Lease& lease : leases_) leased += lease.block_->range.size();
-  return {blocks_.used_bytes(), pages_.resident_bytes(), peak_resident_, pages_.mapped_bytes(),
-          pages_.leaving_bytes(), leased};
+  return {blocks_.used_bytes(),  pages_.resident_bytes(), peak_resident_,
+          pages_.mapped_bytes(), pages_.leaving_bytes(),  leased};
 }
 
 std::uint64_t Pool::unwritten_bytes() noexcept {

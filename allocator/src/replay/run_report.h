@@ -19,7 +19,7 @@ enum class Basis : std::uint8_t {
 };
 
 /// What the operators of a traced run showed.
-struct Sightings {
+struct OperatorSigns {
   std::uint64_t mobile_bytes = 0;  ///< Results that LibTorch's mobile allocator served.
   std::uint64_t kernels = 0;       ///< As Trace::kernels.
   bool has_forks = false;
@@ -54,7 +54,7 @@ struct RunReport {
   std::optional<Trace> trace;  ///< Empty if the recorder gave up.
   std::vector<std::uint32_t> escaped_slots;
   Basis basis = Basis::provisional;
-  std::optional<Sightings> sightings;
+  std::optional<OperatorSigns> signs;
   Surroundings surroundings;
 };
 

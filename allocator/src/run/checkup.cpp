@@ -59,8 +59,9 @@ void Checkup::note_finished(const Request& request, const RunReport& run) {
     health_.note_held(usage.used_bytes - usage.leased_bytes);
   }
   const bool is_routine = runs % runs_between_routine_reviews == 0;
+  const bool is_suspect = cause || serious_since_.load(std::memory_order_relaxed) != 0;
   if (!has_warned_.load(std::memory_order_relaxed) &&
-      (is_routine || (cause && (ends_window || is_conclusive(*cause))))) {
+      (is_routine || (ends_window && is_suspect) || (cause && is_conclusive(*cause)))) {
     warn_if_lasting(diagnoses(), runs);
   }
   post(is_routine || std::has_single_bit(runs));

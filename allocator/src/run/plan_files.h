@@ -21,8 +21,7 @@ class PlanFiles {
     std::vector<std::string> skipped;  ///< The reason for each.
   };
 
-  explicit PlanFiles(const Options& options)
-      : max_plans_(options.max_plans), log_(options) {}
+  explicit PlanFiles(const Options& options) : max_plans_(options.max_plans), log_(options) {}
 
   /// Throws Error, and changes nothing, if the file is damaged or a plan is unsound.
   Loaded load(const std::filesystem::path& path, const Environment& here);

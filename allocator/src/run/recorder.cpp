@@ -22,12 +22,12 @@ std::uint32_t Recorder::current_origin() {
   return entry->second;
 }
 
-std::optional<Sightings> Recorder::sightings() const {
-  return origins_ != nullptr ? std::optional(origins_->sightings()) : std::nullopt;
+std::optional<OperatorSigns> Recorder::signs() const {
+  return origins_ != nullptr ? std::optional(origins_->signs()) : std::nullopt;
 }
 
 std::optional<Trace> Recorder::take() {
-  if (trace_ && origins_ != nullptr) trace_->kernels = origins_->sightings().kernels;
+  if (trace_ && origins_ != nullptr) trace_->kernels = origins_->signs().kernels;
   return std::move(trace_);
 }
 

@@ -21,7 +21,7 @@ class OriginSource {
   /// Differs from one operator call to the next. Zero outside any.
   virtual std::uint64_t current_call() = 0;
   /// Any thread may ask, once the run has ended.
-  virtual Sightings sightings() const = 0;
+  virtual OperatorSigns signs() const = 0;
   /// Called on the same thread once it sees that the run has ended, unless it is exiting.
   virtual void stop() = 0;
 };
@@ -40,7 +40,7 @@ class Recorder {
 
   /// Empty if the recorder gave up.
   std::optional<Trace> take();
-  std::optional<Sightings> sightings() const;
+  std::optional<OperatorSigns> signs() const;
 
  private:
   template <class Append>

@@ -220,7 +220,7 @@ void RunState::report() {
   reservation_.reset();
   report_.tally.output_bytes = unplanned_bytes_;
   if (recorder_) {
-    report_.sightings = recorder_->sightings();
+    report_.signs = recorder_->signs();
     report_.trace = recorder_->take();
   }
   owner_->finish(request_, report_);

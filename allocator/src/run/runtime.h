@@ -18,7 +18,9 @@ struct Runtime {
         gate(system, pool),
         roster(system),
         background(
-            system, [this] { return std::min({upkeep.do_what_is_due(), gate.watch(), roster.repost()}); }, at_exit) {}
+            system,
+            [this] { return std::min({upkeep.do_what_is_due(), gate.watch(), roster.repost()}); },
+            at_exit) {}
 
   System& system;
   Pool pool;

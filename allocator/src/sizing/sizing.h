@@ -28,7 +28,7 @@ class Sizing {
     std::shared_ptr<const Schedule> schedule;  ///< Null if there is no basis for one.
     bool wants_trace = true;
     std::optional<Family::Forecast> loose;  ///< Set if the planner should try for a tighter one.
-    bool is_settled = false;  ///< Its family is its own, and has had its warm-up.
+    bool is_settled = false;                ///< Its family is its own, and has had its warm-up.
   };
 
   explicit Sizing(std::uint64_t max_plans) : max_plans_(max_plans) {}

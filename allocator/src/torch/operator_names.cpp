@@ -63,7 +63,7 @@ class OperatorNames final : public OriginSource {
 
   std::uint64_t current_call() override { return outermost.call != nullptr ? outermost.count : 0; }
 
-  Sightings sightings() const override {
+  OperatorSigns signs() const override {
     return {results_.mobile_bytes(), results_.kernels(),
             calls_in_forked_tasks.load(std::memory_order_relaxed) != forked_at_start_};
   }

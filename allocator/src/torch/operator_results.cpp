@@ -37,7 +37,8 @@ void OperatorResults::note(const at::RecordFunction& call, bool is_outermost) no
     for (const std::int64_t size : result.sizes()) mix(sizes, size);
     std::uint64_t key = std::exchange(latest_result_, sizes);
     mix(key, sizes);
-    if (calls_with_kernels_.size() < max_calls_told_apart && calls_with_kernels_.insert(key).second) {
+    if (calls_with_kernels_.size() < max_calls_told_apart &&
+        calls_with_kernels_.insert(key).second) {
       kernels_.fetch_add(count, std::memory_order_relaxed);
     }
   }

@@ -41,6 +41,9 @@ BufferSet buffer_set_of(Trace trace);
 /// Warnings go to standard error.
 std::vector<BufferSet> load_buffer_sets(const std::filesystem::path& path);
 
+/// For a set without offsets.
+std::string why_no_plan(const BufferSet& set);
+
 /// Throws the Error that save_planned_sets would for the destination, before any planning.
 void check_can_save(const std::vector<BufferSet>& sets, const std::filesystem::path& path);
 

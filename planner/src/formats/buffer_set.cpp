@@ -1,5 +1,6 @@
 #include "buffer_set.h"
 
+#include <algorithm>
 #include <iostream>
 
 #include "formats/buffers_json.h"
@@ -57,9 +58,17 @@ std::vector<BufferSet> load_buffer_sets(const std::filesystem::path& path) {
   std::vector<BufferSet> sets =
       naming_file(path, [&] { return is_csv_path(path) ? only(read_csv(text)) : read_json(text); });
   for (const BufferSet& set : sets) {
-    if (!set.warning.empty()) std::cerr << "memplan: " << path.string() << ": " << set.warning << '\n';
+    if (!set.warning.empty())
+      std::cerr << "memplan: " << path.string() << ": " << set.warning << '\n';
   }
   return sets;
+}
+
+std::string why_no_plan(const BufferSet& set) {
+  if (set.trace) return "this is a trace, not a plan";
+  if (std::ranges::count(set.columns, "offset") == 0) return "there is no offset column";
+  const auto unplaced = std::ranges::find_if(set.buffers, [](auto& b) { return !b.pinned_offset; });
+  return "id " + excerpt(set.ids[unplaced - set.buffers.begin()]) + " has no offset";
 }
 
 void check_can_save(const std::vector<BufferSet>& sets, const std::filesystem::path& path) {

@@ -27,10 +27,13 @@ std::string write_buffers_json(const BufferSet& set) {
   const auto row_at = [&](std::size_t i) -> nlohmann::json {
     const Buffer& buffer = set.buffers[i];
     nlohmann::json gaps = nlohmann::json::array();
-    for (const Gap& gap : buffer.gaps) gaps.push_back({gap.lower, gap.upper, gap.keep_begin, gap.keep_end});
-    return {set.ids[i], buffer.lower, buffer.upper, buffer.size, buffer.alignment, (*set.offsets)[i], gaps};
+    for (const Gap& gap : buffer.gaps)
+      gaps.push_back({gap.lower, gap.upper, gap.keep_begin, gap.keep_end});
+    return {set.ids[i],       buffer.lower,      buffer.upper, buffer.size,
+            buffer.alignment, (*set.offsets)[i], gaps};
   };
-  return in_envelope(buffers_format, {{"buffers", json_list(set.buffers.size(), row_at)}, sum.member()});
+  return in_envelope(buffers_format,
+                     {{"buffers", json_list(set.buffers.size(), row_at)}, sum.member()});
 }
 
 BufferSet read_buffers_json(JsonValue root) {
@@ -42,7 +45,8 @@ BufferSet read_buffers_json(JsonValue root) {
                   cells[5].natural()};
     for (const JsonValue gap : cells[6].items()) {
       const std::vector<JsonValue> ends = gap.items(4);
-      buffer.gaps.push_back({ends[0].integer(), ends[1].integer(), ends[2].natural(), ends[3].natural()});
+      buffer.gaps.push_back(
+          {ends[0].integer(), ends[1].integer(), ends[2].natural(), ends[3].natural()});
     }
     set.ids.push_back(cells[0].string());
     set.offsets->push_back(*buffer.pinned_offset);

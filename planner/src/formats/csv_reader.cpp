@@ -111,7 +111,8 @@ class CsvReader {
       while (rows.next(cells_)) {
         if (std::ranges::all_of(cells_, &std::string::empty)) continue;
         if (is_total() && is_last(rows)) {
-          set_.warning = "line " + to_string(rows.line()) + " holds the columns' sums, and is left out";
+          set_.warning =
+              "line " + to_string(rows.line()) + " holds the columns' sums, and is left out";
           break;
         }
         read_row();
@@ -154,7 +155,9 @@ class CsvReader {
         return cell.substr(0, cell.find(".0")) == to_string(static_cast<std::int64_t>(sum));
       };
       has_size |= kinds_[i] == Column::size && is_sum(sums_[static_cast<int>(Column::size)]);
-      if (kinds_[i] == Column::id ? names_a_total(cell) : is_sum(sums_[static_cast<int>(kinds_[i])])) continue;
+      if (kinds_[i] == Column::id ? names_a_total(cell)
+                                  : is_sum(sums_[static_cast<int>(kinds_[i])]))
+        continue;
       if (kinds_[i] == Column::size || !names_a_total(cell)) return false;
     }
     return has_size && !set_.buffers.empty();

@@ -27,7 +27,9 @@ PackedEvent pack(JsonValue event) {
   using enum Event::Kind;
   return {tag == "a" ? items[1].natural(max_arena_bytes) : 0,
           static_cast<std::uint32_t>(items.back().natural(UINT32_MAX)),
-          static_cast<std::uint32_t>(tag == "a" ? allocate : tag == "f" ? free : node)};
+          static_cast<std::uint32_t>(tag == "a"   ? allocate
+                                     : tag == "f" ? free
+                                                  : node)};
 }
 
 // The parser's callback. A list of events becomes a binary value, which no text can give. If an
@@ -38,7 +40,8 @@ class Sifter {
     using enum json::parse_event_t;
     if (event == key) {
       key_ = parsed.get_ref<std::string&>();
-      if (!open_.back().keys.insert(key_).second) throw Error("an object has " + excerpt(key_) + " twice");
+      if (!open_.back().keys.insert(key_).second)
+        throw Error("an object has " + excerpt(key_) + " twice");
       return true;
     }
     const bool is_events = std::exchange(key_, {}) == "events" && event == array_start;
@@ -171,7 +174,8 @@ JsonValue JsonValue::operator[](const char* key) const {
 void JsonValue::allow_only(std::initializer_list<std::string_view> keys) const {
   if (!value_->is_object()) refuse("must be an object");
   for (const auto& item : value_->items()) {
-    if (std::ranges::count(keys, item.key()) == 0) refuse("has the unknown member " + excerpt(item.key()));
+    if (std::ranges::count(keys, item.key()) == 0)
+      refuse("has the unknown member " + excerpt(item.key()));
   }
 }
 
@@ -197,7 +201,8 @@ void JsonValue::add_events_to(Trace& trace) const {
   for (std::size_t at = 0; at < bytes.size(); at += sizeof(PackedEvent)) {
     PackedEvent packed{};
     std::memcpy(&packed, &bytes[at], sizeof packed);
-    Event& event = trace.events.emplace_back(Event{static_cast<Event::Kind>(packed.kind), packed.number});
+    Event& event =
+        trace.events.emplace_back(Event{static_cast<Event::Kind>(packed.kind), packed.number});
     if (event.kind != Event::Kind::allocate) continue;
     event.id = static_cast<std::uint32_t>(trace.allocations.size());
     trace.allocations.push_back({packed.size, packed.number});
@@ -217,7 +222,8 @@ std::string json_list(std::size_t count, const std::function<json(std::size_t)>&
   std::string text;
   for (std::size_t first = 0; first < count; first += items_in_part) {
     json part = json::array();
-    while (part.size() < std::min(items_in_part, count - first)) part.push_back(item_at(first + part.size()));
+    while (part.size() < std::min(items_in_part, count - first))
+      part.push_back(item_at(first + part.size()));
     const std::string listed = json_text(part);
     text.append(text.empty() ? "[" : ",\n").append(listed, 1, listed.size() - 2);
     check_saved_size(text, max_json_bytes);

@@ -38,7 +38,8 @@ class JsonValue {
   [[noreturn]] void refuse(const std::string& fault) const;
 
  private:
-  JsonValue(const nlohmann::json& root, const nlohmann::json& value) : root_(&root), value_(&value) {}
+  JsonValue(const nlohmann::json& root, const nlohmann::json& value)
+      : root_(&root), value_(&value) {}
 
   const nlohmann::json* root_;
   const nlohmann::json* value_;

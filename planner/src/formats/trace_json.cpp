@@ -67,7 +67,8 @@ void read_members_of_version_2(JsonValue object, Trace& trace) {
     InputTensor& tensor = trace.shape.tensors.emplace_back(InputTensor{parts[0].string()});
     for (const JsonValue dim : parts[1].items()) tensor.dims.push_back(dim.integer());
   }
-  for (const JsonValue first : object["calls"].items()) trace.calls.push_back(first.natural(UINT32_MAX));
+  for (const JsonValue first : object["calls"].items())
+    trace.calls.push_back(first.natural(UINT32_MAX));
   trace.worst_bytes = object["worst_bytes"].natural(max_arena_bytes);
   if (!object.has("notes")) return;
   const JsonValue notes = object["notes"];
@@ -164,7 +165,8 @@ std::string write_plans_json(const std::vector<Plan>& plans) {
   std::string list;
   for (const Plan& plan : plans) {
     list += list.empty() ? "" : ",\n";
-    list += json_object({{"trace", json_object(members_of(plan.trace))}, {"offsets", json_text(plan.offsets)}});
+    list += json_object(
+        {{"trace", json_object(members_of(plan.trace))}, {"offsets", json_text(plan.offsets)}});
   }
   return in_envelope(plans_format, {{"plans", "[" + std::move(list) + "]"}, sum.member()});
 }
@@ -178,8 +180,8 @@ TraceOrPlans read_trace_or_plans_json(JsonValue root) {
   const std::uint64_t version = root["version"].natural();
   if (version == 1)
     root.allow_only({"format", "version", "environment", "shape", "origins", "events"});
-  root.allow_only(
-      {"format", "version", "environment", "shape", "origins", "events", "calls", "worst_bytes", "notes"});
+  root.allow_only({"format", "version", "environment", "shape", "origins", "events", "calls",
+                   "worst_bytes", "notes"});
   Trace trace = read_trace_members(root, version);
   validate_trace(trace);
   return trace;

@@ -19,7 +19,8 @@ std::vector<Index> placing_order(std::span<const Buffer> buffers, const Timeline
   } else if (kind == GreedyOrder::breadth) {
     const std::vector<Index> busiest = timeline.busiest_sections();
     std::vector<Index> ranks(timeline.sections() + 1, timeline.sections());
-    for (Index rank = 0; const Index section : order_by(timeline.sections(), [&](Index s) { return -timeline.loads()[s]; })) {
+    for (Index rank = 0; const Index section : order_by(
+                             timeline.sections(), [&](Index s) { return -timeline.loads()[s]; })) {
       ranks[section] = rank++;
     }
     stable_sort_by(order, [&](Index i) { return ranks[busiest[i]]; });
@@ -48,7 +49,8 @@ std::optional<Offsets> place_greedily(std::span<const Buffer> buffers, const Tim
 }
 
 std::optional<Offsets> place_in_order(std::span<const Buffer> buffers, const Timeline& timeline,
-                                      std::span<const Index> order, GapChoice choice, Budget& budget) {
+                                      std::span<const Index> order, GapChoice choice,
+                                      Budget& budget) {
   Occupancy occupancy(timeline, budget);
   Offsets offsets(buffers.size());
   for (std::size_t i = 0; i < buffers.size(); ++i) {

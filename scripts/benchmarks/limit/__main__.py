@@ -63,7 +63,7 @@ def serve(zoo: Path, load: str, seed: int, clients: int, turns: int, room: int) 
 
         limit = status_bytes("RssAnon") + room
         options: dict[str, Any] = {"memory_limit": limit, "max_concurrent_runs": "auto"}
-        models = [memplan.wrap(model, **options) for model in models]
+        models = [memplan.enable(model, **options) for model in models]
     semaphore = Turns(turns or clients)
 
     def request(task: tuple[int, torch.Tensor]) -> tuple[float, int]:

@@ -5,11 +5,10 @@ import os
 from statistics import geometric_mean, median
 from typing import Any
 
-from benchmarks.bench import Bench
+from benchmarks.bench import JEMALLOC, TCMALLOC, Bench
 from benchmarks.tables import header, megabytes, row
 
 ROOM_IN_LARGEST_REQUESTS = 1.5
-TCMALLOC, JEMALLOC = "libtcmalloc_minimal.so.4", "libjemalloc.so.2"
 
 
 def measure_arms(bench: Bench, load: str, seed: int, clients: int, room: int) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """Makes a call a run, for enable and wrap alike."""
 
+import sys
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 from memplan._capture import is_compiling, is_tracing, runs_eagerly
@@ -29,6 +31,12 @@ class StandIn:
     """Passes for the method in `__wrapped__`, whose place it takes among a model's attributes."""
 
     __wrapped__: Any
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        """inspect finds a file only for a function, and torch.jit.script needs the file."""
+        caller = sys._getframe(1).f_back
+        return FunctionType if caller and caller.f_code.co_name == "getfile" else type(self)
 
     def __getattr__(self, name: str) -> Any:
         if name == "__wrapped__":

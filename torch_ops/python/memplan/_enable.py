@@ -11,7 +11,7 @@ import torch
 from typing_extensions import Unpack
 
 from memplan._calls import StandIn, call_in_run
-from memplan._capture import runs_eagerly
+from memplan._capture import is_compiling, runs_eagerly
 from memplan._embed import embedded_memory
 from memplan._memory import ModelMemory, Options, memory_for
 
@@ -96,6 +96,8 @@ class _PlannedMethod(StandIn):
     @runs_eagerly
     def __call__(self, /, *inputs: Any, **named_inputs: Any) -> Any:
         model = self._record.model()
+        if self._found is None and is_compiling():  # Dynamo cannot bind a method by hand.
+            return getattr(type(model), self._name)(model, *inputs, **named_inputs)
         return call_in_run(self._record.memory, model, self._bound_to(model), inputs, named_inputs)
 
 
@@ -155,11 +157,15 @@ def _deepcopy(record: Record, memo: dict[int, Any]) -> Any:
 def _memory_for(model: torch.nn.Module, options: dict[str, Any]) -> ModelMemory:
     embedded = embedded_memory(model) if isinstance(model, torch.jit.ScriptModule) else None
     if embedded is not None and options:
-        raise RuntimeError("a model with an embedded plan takes its options from MEMPLAN_* variables")
+        raise RuntimeError(
+            "a model with an embedded plan takes its options from MEMPLAN_* variables"
+        )
     return embedded or memory_for(model, options)
 
 
-def enable(model: _Model, *, methods: str | Iterable[str] = (), **options: Unpack[Options]) -> _Model:
+def enable(
+    model: _Model, *, methods: str | Iterable[str] = (), **options: Unpack[Options]
+) -> _Model:
     """Make each call of the model's forward a run, and of any other `methods`. Returns the model.
 
     It stays the same object. Enabling it again replaces the options and the plans.

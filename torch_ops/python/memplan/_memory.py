@@ -84,7 +84,13 @@ class ModelMemory:
         with tempfile.TemporaryDirectory() as folder:
             plans = Path(folder) / "plans.json"
             plans.write_text(self._memory.plan_text(), encoding="utf-8")
-            command: list[Path | str] = [COMMAND, "report", plans, "--output", Path(path).absolute()]
+            command: list[Path | str] = [
+                COMMAND,
+                "report",
+                plans,
+                "--output",
+                Path(path).absolute(),
+            ]
             result = subprocess.run(command, capture_output=True, text=True, errors="replace")
         if result.returncode != 0:
             raise RuntimeError(result.stderr.strip().removeprefix("memplan: "))

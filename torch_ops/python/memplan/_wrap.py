@@ -98,9 +98,9 @@ class PlannedModule(torch.nn.Module):
         state = vars(self)
         if type(self) is not PlannedModule or "memory" not in state or hasattr(PlannedModule, name):
             return False
-        return not any(name in state[kind] for kind in ("_modules", "_parameters", "_buffers")) and (
-            name not in state
-        )
+        return not any(
+            name in state[kind] for kind in ("_modules", "_parameters", "_buffers")
+        ) and (name not in state)
 
     def __setattr__(self, name: str, value: Any) -> None:
         is_saved = isinstance(value, torch.nn.Module | torch.nn.Parameter)
@@ -136,7 +136,9 @@ class PlannedModule(torch.nn.Module):
     def _lacks_prefix(self, state_dict: Mapping[str, Any], prefix: str) -> bool:
         """The module may have a child named "module" too, so the keys that match decide."""
         keys = self.module.state_dict().keys()
-        bare, full = (sum(prefix + own + key in state_dict for key in keys) for own in ("", _PREFIX))
+        bare, full = (
+            sum(prefix + own + key in state_dict for key in keys) for own in ("", _PREFIX)
+        )
         return bare > full
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *rest: Any, **named: Any) -> Any:

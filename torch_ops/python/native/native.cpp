@@ -22,7 +22,8 @@ PyObject* guarded(auto call) {
   } catch (const std::bad_alloc&) {
     PyErr_NoMemory();
   } catch (const std::exception& error) {
-    raise(PyExc_RuntimeError, error.what());
+    // If a signal ended a wait, its handler's exception is pending.
+    if (Py_MakePendingCalls() == 0) raise(PyExc_RuntimeError, error.what());
   }
   return nullptr;
 }
@@ -176,7 +177,8 @@ PyObject* make_module() {
                                     {"forget", forget, METH_O},
                                     {"park", park, METH_NOARGS},
                                     {}};
-  static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "memplan._native", nullptr, -1, functions};
+  static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "memplan._native", nullptr, -1,
+                                   functions};
 
   known = {.tensor_type = reinterpret_cast<PyTypeObject*>(look_up("torch", {"Tensor"})),
            .module_type = reinterpret_cast<PyTypeObject*>(look_up("torch.nn", {"Module"})),

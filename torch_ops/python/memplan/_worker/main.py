@@ -12,10 +12,10 @@ import torch
 
 from memplan._enable import disable, enable
 from memplan._library import LIBRARY_FOLDER
-from memplan._wrap import memory_of
 from memplan._worker.server import Server
 from memplan._worker.sizer import Sizer
 from memplan._worker.stream import Job, JobError, Requests, call, load_model
+from memplan._wrap import memory_of
 
 _CHANNEL = 3
 _MAX_TRACING_RUNS = 8

@@ -76,7 +76,9 @@ def call(model: torch.nn.Module, request: Request) -> Any:
 def _leaves(value: Any, depth: int = 0) -> Iterator[Any]:
     if isinstance(value, Mapping):
         value = list(value.values())
-    elif not isinstance(value, torch.Tensor | torch.nn.Module | type) and hasattr(value, "__dict__"):
+    elif not isinstance(value, torch.Tensor | torch.nn.Module | type) and hasattr(
+        value, "__dict__"
+    ):
         value = list(vars(value).values())
     if not isinstance(value, list | tuple):
         yield value
@@ -179,6 +181,8 @@ class Requests:
             shape = []
             for low, high in spec["dims"]:
                 uses[low, high] += 1
-                shape.append(drawn.setdefault((low, high, uses[low, high]), draw.randint(low, high)))
+                shape.append(
+                    drawn.setdefault((low, high, uses[low, high]), draw.randint(low, high))
+                )
             tensors.append(values[: math.prod(shape)].view(shape))
         return Request(tuple(tensors), {})

@@ -1,0 +1,1 @@
+"""Eager Python programs: with enable, unmodified under exec, and on two mallocs."""

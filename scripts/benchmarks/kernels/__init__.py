@@ -1,0 +1,1 @@
+"""The kernel_cache that explain() recommends, beside the full cache."""

@@ -1,0 +1,33 @@
+"""Functions that return small eager models."""
+
+import torch
+
+
+def small_language_model():
+    import transformers
+
+    torch.manual_seed(0)
+    config = transformers.GPT2Config(
+        vocab_size=256, n_embd=32, n_layer=2, n_head=2, bos_token_id=0, eos_token_id=1
+    )
+    return transformers.GPT2LMHeadModel(config).eval()
+
+
+def classifier():
+    torch.manual_seed(0)
+    return torch.nn.Sequential(
+        torch.nn.Conv2d(3, 16, 3), torch.nn.ReLU(), torch.nn.Conv2d(16, 8, 3), torch.nn.ReLU()
+    )
+
+
+class Masked(torch.nn.Module):
+    def forward(self, tokens, scale: float = 1.0, mask=None):
+        return ((tokens * scale + 1) * (1 if mask is None else mask)).sum(), scale
+
+
+def masked():
+    return Masked()
+
+
+def not_a_module():
+    return len

@@ -1,0 +1,115 @@
+"""Runs the code blocks of the README and the manual as they are written.
+
+Those that build memplan again take many minutes, so scripts/check_packages runs them.
+"""
+
+import os
+import re
+import shutil
+import sys
+
+import pytest
+import torch
+from support import BIN, ROOT, cli, run
+from torch.utils.cpp_extension import include_paths, library_paths
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCKS = [
+    (page.name, *block)
+    for page in PAGES
+    for block in re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+]
+BUILDS = ("scripts/", "cmake ", "pip ")
+
+# What the manual takes the reader to have.
+PYTHON_SETTING = """
+import memplan, torch
+from torch import nn
+torch.set_grad_enabled(False)
+class Model(nn.Sequential):
+    def encode(self, batch):
+        return self[0](batch)
+model = Model(nn.Conv2d(3, 8, 3), nn.ReLU())
+batch = torch.ones(1, 3, 32, 32)
+inputs = (batch,)
+memory = memplan.ModelMemory()
+"""
+CPP_SETTING = """
+memplan::Offsets my_offsets(std::span<const memplan::Buffer> buffers) {
+  return memplan::plan_buffers(buffers, {.strategy = "naive"}).offsets;
+}
+torch::jit::Module module = torch::jit::load("model.pt");
+std::vector<c10::IValue> inputs = {at::ones({1, 3, 32, 32})};
+c10::IValue output;
+"""
+# A comparison takes minutes to settle. This ends it early, and lets any requirement be missed.
+SHIM = """#!/bin/bash
+[[ $1 == compare ]] || exec "{command}" "$@"
+"{command}" compare --rounds 2 --round-seconds 0 --idle-seconds 0 --warm-up 4 "${{@:2}}" || (($? == 4))
+"""
+
+
+def blocks_in(language):
+    return [pytest.param(text, id=page) for page, kind, text in BLOCKS if kind == language]
+
+
+@pytest.fixture
+def readers_folder(model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    (tmp_path / "memplan").write_text(SHIM.format(command=BIN / "memplan"))
+    (tmp_path / "memplan").chmod(0o755)
+    shutil.copy(model, "model.pt")
+    shutil.copy(ROOT / "tests/fixtures/trace_v1.json", "trace.json")
+    (tmp_path / "buffers.csv").write_text("id,lower,upper,size\na,0,2,10\nb,1,3,5\n")
+    (tmp_path / "serve.py").write_text(PYTHON_SETTING + "print(model(batch).sum())")
+    (tmp_path / "models.py").write_text(PYTHON_SETTING + "make_model = lambda: model")
+    (tmp_path / "requests").mkdir()
+    torch.save({"image": torch.ones(1, 3, 32, 32)}, "requests/first.pt")
+
+
+def test_every_block_is_of_a_kind_that_is_run_or_is_plain_text():
+    assert {kind for _, kind, _ in BLOCKS} == {
+        "python",
+        "sh",
+        "cpp",
+        "cmake",
+        "json",
+        "csv",
+        "text",
+    }
+
+
+@pytest.mark.parametrize("text", blocks_in("python"))
+def test_python(readers_folder, text):
+    run(sys.executable, "-c", PYTHON_SETTING + text)
+
+
+@pytest.mark.parametrize("text", blocks_in("sh"))
+def test_commands(readers_folder, text):
+    if text.startswith(BUILDS):
+        pytest.skip("scripts/check_packages manual runs it")
+    run("bash", "-ec", text)
+
+
+@pytest.mark.parametrize(("kind", "text"), [b[1:] for b in BLOCKS if b[1] in ("json", "csv")])
+def test_files(tmp_path, kind, text):
+    (tmp_path / f"file.{kind}").write_text(text)
+    cli("plan", tmp_path / f"file.{kind}", "-o", tmp_path / "plan.json")
+
+
+def test_cpp(readers_folder, tmp_path):
+    snippets = [text for _, kind, text in BLOCKS if kind == "cpp"]
+    includes = {line for text in snippets for line in text.splitlines() if line.startswith("#")}
+    includes |= {"#include <torch/csrc/jit/serialization/import.h>", "#include <iostream>"}
+    bodies = "".join("{\n" + re.sub(r"^#.*", "", text, flags=re.M) + "}\n" for text in snippets)
+    source = "\n".join([*sorted(includes), CPP_SETTING, "int main() {", bodies, "}"])
+    (tmp_path / "manual.cpp").write_text(source)
+    headers = [*include_paths(), *ROOT.glob("*/include")]
+    folders = [*library_paths(), *BIN.parent.glob("lib*")]
+    flags = [f"-I{path}" for path in headers] + [f"-L{path}" for path in folders]
+    flags += [f"-Wl,-rpath,{path}" for path in folders]
+    libraries = ("memplan_torch_ops", "memplan_allocator", "memplan_planner", "torch_cpu", "c10")
+    compiler = os.environ.get("CXX", "c++")
+    run(compiler, "-std=c++20", "manual.cpp", *flags, *(f"-l{name}" for name in libraries))
+    run("./a.out")
