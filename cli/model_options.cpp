@@ -119,12 +119,12 @@ std::vector<std::string> files_read_by(const Job& job) {
 
 void check_output(const std::string& path, const std::vector<std::string>& inputs) {
   check_writable(path);
-  for (const std::string& input : inputs) {
-    if (fs::is_regular_file(path) ? is_same_file(path, input)
-                                  : !fs::exists(path) && path == input) {
-      throw Error("writing " + path + " would replace " + input + " with a file of another kind");
-    }
-  }
+  const auto replaced = std::ranges::find_if(inputs, [&](const std::string& input) {
+    return fs::is_regular_file(path) ? is_same_file(path, input)
+                                     : !fs::exists(path) && path == input;
+  });
+  if (replaced == inputs.end()) return;
+  throw Error("writing " + path + " would replace " + *replaced + " with a file of another kind");
 }
 
 CLI::Validator seconds_up_to(double most) {

@@ -20,7 +20,9 @@ endfunction()
 
 # Sets Torch_VERSION, and MEMPLAN_ABI_DEFINITION if LibTorch names its C++ ABI.
 macro(memplan_find_libtorch)
-  find_path(MEMPLAN_TORCH_CONFIG_FOLDER TorchConfig.cmake NO_CACHE
+  # In find_package's order, where Torch_DIR comes first.
+  find_path(MEMPLAN_TORCH_CONFIG_FOLDER TorchConfig.cmake NO_CACHE NO_CMAKE_PATH
+    NO_CMAKE_ENVIRONMENT_PATH
     HINTS ${Torch_DIR} ${Torch_ROOT} ${CMAKE_PREFIX_PATH} ENV Torch_DIR ENV CMAKE_PREFIX_PATH
     PATH_SUFFIXES share/cmake/Torch Torch)
   if(NOT DEFINED MEMPLAN_GPU_COMPILER)

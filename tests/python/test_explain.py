@@ -63,6 +63,12 @@ def test_gradients_get_one_warning_with_the_model_and_the_shape(capfd):
     assert not findings_after(memory, lambda _: model(ROWS))
 
 
+def test_weights_that_autocast_caches_are_not_taken_for_gradients():
+    model = memplan.enable(layers())
+    request = torch.autocast("cpu", torch.bfloat16)(lambda _: model(ROWS[:8]))
+    assert "gradients" not in kinds_of(findings_after(memplan.memory_of(model), request))
+
+
 def test_work_on_another_thread():
     model, memory = torch.no_grad()(layers().forward), memplan.ModelMemory()
 
@@ -176,6 +182,27 @@ def test_the_limit():
     [finding] = json.loads(program(text, "400M").stdout)["findings"]
     assert finding["kind"] == "memory_limit"
     assert json.loads(program(text, finding["options"]["memory_limit"]).stdout)["findings"] == []
+
+
+def test_an_arena_that_the_system_refuses():
+    text = """
+        from resource import RLIM_INFINITY, RLIMIT_AS, getpagesize, setrlimit
+        memory = memplan.ModelMemory()
+        def serve(size, count):
+            for _ in range(count):
+                with memory.run():
+                    torch.empty(size, dtype=torch.uint8)
+                memory.wait_for_plans()
+            print([finding.kind for finding in memory.explain()][:1])
+        serve(256 << 20, 4)
+        memory.trim()
+        mapped = int(open("/proc/self/statm").read().split()[0]) * getpagesize()
+        setrlimit(RLIMIT_AS, (mapped + (32 << 20), RLIM_INFINITY))
+        serve(1 << 20, 1)
+        setrlimit(RLIMIT_AS, (RLIM_INFINITY, RLIM_INFINITY))
+        serve(256 << 20, 96)
+    """
+    assert program(text).stdout.split() == ["[]", "['arena_refused']", "[]"]
 
 
 def test_the_mobile_allocator():

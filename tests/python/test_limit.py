@@ -73,6 +73,7 @@ def test_a_refusal_inside_torchscript_keeps_its_type():
 
 def test_ctrl_c_ends_a_wait():
     program("""
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
         memory = memplan.ModelMemory(max_concurrent_runs=1)
         done = hold_a_run(memory)
         def interrupt():

@@ -1,11 +1,13 @@
 """Runs the code blocks of the README and the manual as they are written.
 
-Those that build memplan again take many minutes, so scripts/check_packages runs them.
+Those that build memplan again take many minutes. They run only under scripts/check_packages, which
+names a fresh clone in MANUAL_CLONE.
 """
 
 import os
 import re
 import shutil
+import subprocess
 import sys
 
 import pytest
@@ -45,12 +47,28 @@ c10::IValue output;
 # A comparison takes minutes to settle. This ends it early, and lets any requirement be missed.
 SHIM = """#!/bin/bash
 [[ $1 == compare ]] || exec "{command}" "$@"
-"{command}" compare --rounds 2 --round-seconds 0 --idle-seconds 0 --warm-up 4 "${{@:2}}" || (($? == 4))
+short=(--rounds 2 --round-seconds 0 --idle-seconds 0 --warm-up 4)
+"{command}" compare "${{short[@]}}" "${{@:2}}" || (($? == 4))
 """
 
 
-def blocks_in(language):
-    return [pytest.param(text, id=page) for page, kind, text in BLOCKS if kind == language]
+def blocks_in(language, builds=False):
+    return [
+        pytest.param(text, id=page)
+        for page, kind, text in BLOCKS
+        if kind == language and text.startswith(BUILDS) == builds
+    ]
+
+
+@pytest.fixture
+def clone(monkeypatch):
+    if "MANUAL_CLONE" not in os.environ:
+        pytest.skip("scripts/check_packages manual runs it")
+    monkeypatch.chdir(os.environ["MANUAL_CLONE"])
+    monkeypatch.delenv("PYTHONPATH")
+    monkeypatch.setenv("LIBTORCH", torch.utils.cmake_prefix_path)
+    monkeypatch.setenv("PREFIX", os.path.abspath("../installed"))
+    monkeypatch.setenv("PIP_TARGET", os.path.abspath("../pip_target"))
 
 
 @pytest.fixture
@@ -87,9 +105,26 @@ def test_python(readers_folder, text):
 
 @pytest.mark.parametrize("text", blocks_in("sh"))
 def test_commands(readers_folder, text):
-    if text.startswith(BUILDS):
-        pytest.skip("scripts/check_packages manual runs it")
     run("bash", "-ec", text)
+
+
+@pytest.mark.parametrize("text", blocks_in("sh", builds=True))
+def test_building_commands(clone, text):
+    subprocess.run(["bash", "-ec", text], check=True)
+
+
+@pytest.mark.parametrize("text", blocks_in("cmake"))
+def test_building_a_project_that_gets_memplan(clone, tmp_path, text):
+    """It only configures. The other routes of scripts/check_packages also compile and serve."""
+    (tmp_path / "memplan").symlink_to(os.getcwd())
+    (tmp_path / "main.cpp").touch()
+    (tmp_path / "CMakeLists.txt").write_text(
+        f"cmake_minimum_required(VERSION 3.25)\nproject(service C CXX)\n{text}"
+        "add_executable(service main.cpp)\n"
+        "target_link_libraries(service PRIVATE memplan::memplan)\n"
+    )
+    places = (f"-DMEMPLAN_URL={os.getcwd()}", f"-Dmemplan_ROOT={os.environ['PREFIX']}")
+    run("cmake", "-S", tmp_path, "-B", tmp_path / "build", *places)
 
 
 @pytest.mark.parametrize(("kind", "text"), [b[1:] for b in BLOCKS if b[1] in ("json", "csv")])

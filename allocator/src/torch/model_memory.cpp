@@ -1,6 +1,7 @@
 #include "memplan/model_memory.h"
 
 #include <ATen/SequenceNumber.h>
+#include <c10/core/GradMode.h>
 
 #include "base/options.h"
 #include "installed_allocator.h"
@@ -13,10 +14,15 @@
 namespace memplan {
 namespace {
 
+// Autocast makes a node for each weight that it caches, even with gradients off.
+std::uint64_t autograd_nodes() {
+  return c10::GradMode::is_enabled() ? at::sequence_number::peek() : 0;
+}
+
 detail::ModelState::Host libtorch() {
   return {.version = TORCH_VERSION,
           .make_origin_source = [] { return detail::watch_operators({}); },
-          .signs = {.autograd_nodes = at::sequence_number::peek,
+          .signs = {.autograd_nodes = autograd_nodes,
                     .is_displaced = [] { return !detail::allocator_is_current(); }}};
 }
 

@@ -38,7 +38,7 @@ std::string hash_digits(std::uint64_t hash) {
   return text;
 }
 
-const std::string& checked_name(const std::string& name) {
+std::string checked_name(std::string name) {
   if (name.size() > max_name_bytes) refuse_past(max_name_bytes, "bytes in a name");
   return name;
 }

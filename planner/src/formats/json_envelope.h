@@ -23,7 +23,7 @@ std::string in_envelope(std::string_view format, JsonMembers members);
 std::string hash_digits(std::uint64_t hash);
 
 /// Throws Error for a name past max_name_bytes.
-const std::string& checked_name(const std::string& name);
+std::string checked_name(std::string name);
 
 /// 64-bit FNV-1a over values, not text, so that reformatting a file does no harm.
 class Checksum {

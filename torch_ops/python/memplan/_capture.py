@@ -13,8 +13,8 @@ def _before_dynamo() -> bool:
 
 
 _compiler = getattr(torch, "compiler", None)
-is_compiling: Callable[[], bool] = getattr(_compiler, "is_compiling", None) or getattr(
-    torch._utils, "is_compiling", _before_dynamo
+is_compiling: Callable[[], bool] = getattr(
+    _compiler, "is_compiling", getattr(torch._utils, "is_compiling", _before_dynamo)
 )
 is_tracing: Callable[[], bool] = torch._C._is_tracing
 

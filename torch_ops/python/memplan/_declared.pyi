@@ -2,7 +2,15 @@
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
-class Options(TypedDict, total=False): ...
+# Only those that this repository's own Python source passes.
+class Options(TypedDict, total=False):
+    name: str
+    log_level: str
+    max_trace_events: int | str
+    memory_limit: int | float | str | None
+    max_wait_seconds: int | float | str | None
+    max_concurrent_runs: int | float | str | None
+    kernel_cache: int | float | str | None
 
 @dataclass(init=False)
 class Stats:

@@ -39,7 +39,7 @@ class Record:
         for name in methods if self.memory._is_enabled else ():
             self.installed[name] = _PlannedMethod(self, model, name)
         self.displaced = {name: vars(model)[name] for name in self.installed if name in vars(model)}
-        self.reference = weakref.ref(model, lambda _: self.undo())
+        self.reference: Callable[[], Any] = weakref.ref(model, lambda _: self.undo())
         vars(model).update(self.installed)
 
     @runs_eagerly
@@ -115,7 +115,8 @@ class _Hook:
 
 
 def _reduce(record: Record, protocol: int) -> Any:
-    make, arguments, *rest = record.kind.__reduce_ex__(record.model(), protocol)
+    reduced: Any = record.kind.__reduce_ex__(record.model(), protocol)
+    make, arguments, *rest = reduced
     arguments = tuple(map(record.without_changes, arguments))
     has_state = bool(rest) and rest[0] is not None
     recipe = (make, arguments, record.methods, record.options, has_state)
@@ -145,8 +146,9 @@ def _finish_rebuilding(
 def _deepcopy(record: Record, memo: dict[int, Any]) -> Any:
     """For a class with a method of its own, which may or may not copy the attributes."""
     model = record.model()
-    own = getattr(record.kind, "__deepcopy__", None)
-    copy = own(model, memo) if own else record.kind.__getattr__(model, "__deepcopy__")(memo)
+    kind: Any = record.kind
+    own = getattr(kind, "__deepcopy__", None)
+    copy = own(model, memo) if own else kind.__getattr__(model, "__deepcopy__")(memo)
     if RECORD in vars(copy):
         for name in record.installed:
             vars(copy).pop(name, None)

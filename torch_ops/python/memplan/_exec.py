@@ -25,7 +25,8 @@ def _forget(identity: int) -> None:
 def _plans_itself(module: torch.nn.Module) -> bool:
     if id(module) not in _seen:
         _seen[id(module)] = False
-        weakref.finalize(module, _forget, id(module)).atexit = False
+        finalizer: Any = weakref.finalize(module, _forget, id(module))
+        finalizer.atexit = False
         _seen[id(module)] = RECORD not in vars(module) and memory_of(module) is not None
     return _seen[id(module)] or RECORD in vars(module)
 
@@ -44,4 +45,4 @@ def detect_runs() -> None:
         with native.Run(None, inputs, named_inputs, self):
             return call(self, *inputs, **named_inputs)
 
-    torch.nn.Module.__call__ = call_module
+    torch.nn.Module.__call__ = call_module  # type: ignore[method-assign]

@@ -43,9 +43,9 @@ class _LentForward(StandIn):
 def _forward_lent(module: torch.nn.Module, memory: ModelMemory) -> Iterator[None]:
     thread = threading.get_ident()
     with _lending:
-        lent = vars(module).get("forward")
-        if not isinstance(lent, _LentForward):
-            lent = vars(module)["forward"] = _LentForward(module)
+        present = vars(module).get("forward")
+        lent = present if isinstance(present, _LentForward) else _LentForward(module)
+        vars(module)["forward"] = lent
         is_outermost = thread not in lent.memories
         lent.memories.setdefault(thread, memory)
     try:
@@ -143,7 +143,7 @@ class PlannedModule(torch.nn.Module):
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *rest: Any, **named: Any) -> Any:
         """Takes what the wrapper saved, or what the module did."""
-        loader = self.module if self._lacks_prefix(state_dict, "") else super()
+        loader: Any = self.module if self._lacks_prefix(state_dict, "") else super()
         return loader.load_state_dict(state_dict, *rest, **named)
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any, **named: Any) -> None:

@@ -99,7 +99,7 @@ void stop_naming_modules() {
 }
 
 std::string module_path() {
-  const std::string script = detail::script_module_path();
+  std::string script = detail::script_module_path();
   if (eager_path == nullptr || eager_path->empty()) return script;
   return script.empty() ? *eager_path : *eager_path + '.' + script;
 }

@@ -10,8 +10,8 @@ namespace {
 
 // Turns what C++ throws into Python's error.
 PyObject* guarded(auto call) {
-  const auto raise = [](PyObject* type, std::string_view text) {
-    const Owned message(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
+  const auto raise = [](PyObject* type, const std::string& text) {
+    const Owned message(PyUnicode_DecodeUTF8(text.c_str(), std::ssize(text), "replace"));
     if (message) PyErr_SetObject(type, message.get());
   };
   try {
