@@ -43,6 +43,7 @@ memplan::Offsets my_offsets(std::span<const memplan::Buffer> buffers) {
 torch::jit::Module module = torch::jit::load("model.pt");
 std::vector<c10::IValue> inputs = {at::ones({1, 3, 32, 32})};
 c10::IValue output;
+std::vector<memplan::Buffer> buffers = {{.lower = 0, .upper = 1, .size = 64}};
 """
 # A comparison takes minutes to settle. This ends it early, and lets any requirement be missed.
 SHIM = """#!/bin/bash

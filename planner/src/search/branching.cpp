@@ -10,18 +10,28 @@ Branching::Branching(const Skyline& skyline, SearchContext& context)
     : skyline_(skyline),
       items_(skyline.packing().items),
       context_(context),
+      guide_(skyline, context),
       scores_(items_.size()),
       weights_(skyline.packing().sections, 1),
       valley_of_(skyline.packing().sections),
       candidates_over_(skyline.packing().sections + 1) {}
 
+void Branching::note_conflict(Index section) {
+  weights_[section] += 1;
+  guide_.note_dead_end();
+}
+
 void Branching::vary() {
+  // One choice is the best on average, and the others rescue the problems on which it is stuck.
+  const auto is_usual = [&] { return context_.uniform() < 0.85; };
+  constexpr double usual_fit_bonus = 6;
   constexpr std::array fit_bonuses = {0.0, 0.5, 2.0};
   constexpr std::array size_exponents = {0.01, 0.5, 1.0};  // From longest first to largest area.
   constexpr double noise = 0.15;
   constexpr double weight_decay = 0.9;
-  focus_ = static_cast<Focus>(context_.random() % 4);
-  fit_bonus_ = fit_bonuses[context_.random() % fit_bonuses.size()];
+  guide_.note_restart();
+  focus_ = is_usual() ? Focus::most_conflicts : static_cast<Focus>(context_.random() % 4);
+  fit_bonus_ = is_usual() ? usual_fit_bonus : fit_bonuses[context_.random() % fit_bonuses.size()];
   const double size_exponent = size_exponents[context_.random() % size_exponents.size()];
   for (std::size_t i = 0; i < items_.size(); ++i) {
     scores_[i] = std::log(items_[i].last - items_[i].first) +
@@ -136,6 +146,7 @@ Index Branching::best_candidate(Index section) const {
   for (const Index i : candidates_) {
     const Item& item = items_[i];
     if (!item.meets(section, section + 1)) continue;
+    if (guide_.puts(i, valley.floor)) return i;
     // An item that touches a wall, or even ends level with it, keeps the skyline simple.
     const auto fit_at = [&](Index edge, Index wall) {
       return skyline_.joined(edge) && skyline_.floor(wall) == valley.floor + item.size ? 2 : 1;

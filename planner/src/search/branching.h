@@ -3,6 +3,7 @@
 #include <variant>
 #include <vector>
 
+#include "search/guide.h"
 #include "search/skyline.h"
 
 namespace memplan {
@@ -32,7 +33,7 @@ class Branching {
   /// Needs an unplaced item.
   Move next_move();
   /// Draws the search towards the section.
-  void note_conflict(Index section) { weights_[section] += 1; }
+  void note_conflict(Index section);
   /// Draws new preferences for a restart.
   void vary();
 
@@ -56,6 +57,7 @@ class Branching {
   const Skyline& skyline_;
   const std::vector<Item>& items_;
   SearchContext& context_;
+  Guide guide_;
   Focus focus_ = Focus::lowest;
   double fit_bonus_ = 0;
   std::vector<double> scores_;   // By item.

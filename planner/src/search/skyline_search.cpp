@@ -5,7 +5,7 @@
 namespace memplan {
 namespace {
 
-constexpr std::uint64_t conflicts_per_restart = 40;
+constexpr std::uint64_t conflicts_per_restart = 200;
 // Holds the undo trail to about 130 MB.
 constexpr std::size_t max_trail = 3'500'000;
 

@@ -100,7 +100,7 @@ Verdict Windows::repair_around(const Item& item, Offsets& offsets, Bytes capacit
     }
     // A window that is held in place may have no solution, so it gets a smaller share.
     const std::uint64_t descent = descent_work(entries.size(), window);
-    const std::uint64_t share = held_in_place ? std::max(effort / 8, 8 * descent) : effort;
+    const std::uint64_t share = held_in_place ? std::max(effort / 32, 8 * descent) : effort;
     const Verdict verdict = search(entries, window, capacity, std::min(share, effort));
     if (verdict == Verdict::fits) {
       for (const Entry& entry : entries) offsets[entry.buffer] = entry.item.pin;
