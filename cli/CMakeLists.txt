@@ -83,7 +83,8 @@ if(MEMPLAN_WITH_TORCH)
   set_target_properties(memplan_worker PROPERTIES OUTPUT_NAME memplan-worker)
   target_compile_options(memplan_worker PRIVATE -O1)
   target_link_libraries(memplan_worker
-    PRIVATE memplan_cli_common memplan_malloc_facts memplan::memplan ${CMAKE_DL_LIBS})
+    PRIVATE memplan_cli_common memplan_malloc_facts memplan::memplan Threads::Threads
+    ${CMAKE_DL_LIBS})
   add_dependencies(memplan_cli memplan_worker memplan_preload)
 endif()
 if(TARGET memplan_native)
