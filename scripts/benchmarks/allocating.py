@@ -21,9 +21,11 @@ def allocating(bench: Bench) -> None:
         served = (bench.programs / "memplan", "exec", "--malloc=tcmalloc", "--", *program)
         record = ("perf", "record", "-e", "cpu-clock", "-D", WARM_UP_MILLISECONDS, "-o", samples)
         words = [str(word) for word in ("env", "OMP_NUM_THREADS=1", *record, *served)]
-        subprocess.run(words, capture_output=True, check=False)
+        recorded = subprocess.run(words, capture_output=True, text=True, check=False)
         report = subprocess.check_output(["perf", "report", "-i", samples, "--sort=dso"], text=True)
         lines = re.findall(r"^ +([\d.]+)% +(\S+)", report, re.MULTILINE)
+        if not lines:
+            raise RuntimeError(f"perf has no samples of {model}: {recorded.stderr}")
         shares = [
             sum(float(share) for share, place in lines if place.startswith(start))
             for start in PLACES.values()

@@ -12,6 +12,18 @@
 #include <memplan/memplan.h>
 #endif
 
+namespace {
+
+bool print_hash(const c10::IValue& value) {
+  if (!value.isTensor()) return false;
+  const at::Tensor tensor = value.toTensor().contiguous();
+  const std::string_view bytes(static_cast<const char*>(tensor.data_ptr()), tensor.nbytes());
+  std::cout << std::hash<std::string_view>()(bytes) << '\n';
+  return true;
+}
+
+}  // namespace
+
 int main(int argc, char** argv) {
   if (argc < 3) return 2;
   const c10::NoGradGuard no_gradients;
@@ -29,10 +41,7 @@ int main(int argc, char** argv) {
     memory.wait_for_plans();
     const auto run = memory.run(inputs);
 #endif
-    const at::Tensor output = module.forward(inputs).toTensor().contiguous();
-    std::cout << std::hash<std::string_view>()(
-                     {static_cast<const char*>(output.data_ptr()), output.nbytes()})
-              << '\n';
+    module.forward(inputs).visit(print_hash);
   }
 #ifdef USE_MEMPLAN
   std::cerr << memory.stats().to_json() << '\n';
