@@ -45,8 +45,11 @@ class Bench:
 
     def python(self, module: str, *arguments: object, **variables: str) -> str:
         """What such a module prints."""
-        process = self.start(module, *arguments, before=("timeout", TIMEOUT_SECONDS), **variables)
-        printed, _ = process.communicate()
+        process = self.start(module, *arguments, before=(), **variables)
+        try:
+            printed, _ = process.communicate(timeout=TIMEOUT_SECONDS)
+        finally:
+            process.kill()
         if process.returncode != 0:
             raise subprocess.CalledProcessError(process.returncode, process.args)
         return printed

@@ -31,6 +31,9 @@ int main(int argc, char** argv) {
   std::ifstream file(argv[2], std::ios::binary);
   const std::vector<char> saved(std::istreambuf_iterator<char>(file), {});
   const auto inputs = torch::jit::pickle_load(saved).toTuple()->elements().vec();
+  for (const c10::IValue& input : inputs) {  // A pickle's lists have no type.
+    if (input.isList()) input.toList().unsafeSetElementType(c10::TensorType::get());
+  }
 #ifdef USE_MEMPLAN
   memplan::ModelMemory memory;
 #endif

@@ -251,6 +251,59 @@ print(memplan.memory_of(model).stats().plans > 1)
     assert (result.stdout, "multi-threaded" in result.stderr) == ("True\n", False)
 
 
+def test_a_tensor_that_is_dropped_after_a_fork_goes_back_with_no_further_run():
+    program = """
+import os, memplan, torch
+model = memplan.enable(torch.nn.ReLU())
+kept = model(torch.ones(4 << 20))
+os.wait() if os.fork() else os._exit(0)
+print(memplan.memory_of(model).stats().pool_bytes >> 20)
+del kept
+print(memplan.memory_of(model).stats().pool_bytes >> 20)
+"""
+    assert run(sys.executable, "-c", program).stdout.split() == ["16", "0"]
+
+
+class Scaler(nn.Module):
+    factor = 1
+
+    def forward(self, rows, settings=None):
+        return rows * self.factor
+
+    def variant(self, factor):
+        twin = copy.copy(self)
+        twin.factor = factor
+        return twin
+
+
+@pytest.mark.parametrize("prepare", [lambda model: model, memplan.enable])
+def test_a_copy_made_inside_a_wrapped_method_is_its_own_model(prepare):
+    model = prepare(Scaler())
+    before = dict(vars(model))
+    assert memplan.wrap(model).variant(3)(torch.ones(1)).item() == 3
+    assert vars(model) == before
+
+
+def test_a_class_with_its_own_deepcopy_keeps_a_forward_that_was_set_on_the_instance():
+    model = nn.utils.parametrizations.weight_norm(nn.Linear(2, 2))
+    model.forward = torch.neg
+    assert copy.deepcopy(memplan.enable(model))(torch.ones(1)).item() == -1
+
+
+def test_an_input_that_cannot_be_read_does_not_fail_the_request():
+    class Settings(dict):
+        values = 3
+
+    assert memplan.enable(Scaler())(torch.ones(1), Settings(a=1)).item() == 1
+
+
+def test_enabling_again_keeps_the_name_in_the_metrics():
+    model = memplan.enable(Scaler(), name="again")
+    memplan.enable(model, name="again", max_plans=8)
+    metrics = memplan.prometheus_metrics()
+    assert ('model="again"' in metrics, "again#2" in metrics) == (True, False)
+
+
 def test_the_process_exits_while_a_daemon_thread_waits():
     program = """
 import threading, time, memplan

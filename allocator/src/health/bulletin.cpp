@@ -34,9 +34,12 @@ Bulletin::Bulletin(std::filesystem::path folder, std::string label, Log log)
     : folder_(std::move(folder)), label_(std::move(label)), log_(std::move(log)) {}
 
 Bulletin::~Bulletin() {
-  if (page_ == nullptr) return;
-  page_->is_closed = 1;
-  munmap(page_, sizeof(Page));
+  Lock lock(mutex_);
+  Page* const page = std::exchange(page_, nullptr);
+  if (page == nullptr) return;
+  page->is_closed = 1;
+  lock.unlock();
+  munmap(page, sizeof(Page));
 }
 
 void Bulletin::start_again_in_child() {

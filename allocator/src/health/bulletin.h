@@ -40,12 +40,13 @@ class Bulletin {
   const std::string label_;
   const Log log_;
 
-  mutable ForkSafeMutex mutex_{[this] { start_again_in_child(); }};  // Guards all that follows.
   Page* page_ = nullptr;
   bool has_tried_ = false;
   Stats latest_;     // Its numbers.
   Stats inherited_;  // What the parent had counted.
   std::string notes_;
+  // Guards the five above. Last, so that a child's handler finds them alive.
+  mutable ForkSafeMutex mutex_{[this] { start_again_in_child(); }};
 };
 
 }  // namespace memplan::detail

@@ -59,15 +59,18 @@ KernelNeeds::Estimate Roster::kernels() const {
   return sum;
 }
 
-Seconds Roster::repost() noexcept try {
+Seconds Roster::repost() noexcept {
   if (!has_bulletins_.load(std::memory_order_relaxed)) return Seconds::max();
   const Seconds now = system_.now();
   if (now < posted_at_ + repost_interval) return posted_at_ + repost_interval - now;
   posted_at_ = now;
+  repost_now();
+  return repost_interval;
+}
+
+void Roster::repost_now() noexcept try {
   for (const auto& entry : entries()) entry->repost();
-  return repost_interval;
-} catch (const std::exception&) {
-  return repost_interval;
+} catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the last notice stays up.
 }
 
 }  // namespace memplan::detail

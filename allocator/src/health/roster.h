@@ -37,6 +37,7 @@ class Roster {
 
   /// Returns the time until it is due again.
   Seconds repost() noexcept;
+  void repost_now() noexcept;
 
  private:
   std::vector<std::shared_ptr<Entry>> entries() const;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <boost/intrusive/list.hpp>
 #include <cstdint>
 #include <functional>
@@ -67,7 +68,15 @@ class Pool {
   void sweep() noexcept;
   /// Gives back all free pages.
   void trim() noexcept;
-  /// The same, after the system refused others this much. True if it would now grant it.
+  /// Says that nothing will call sweep() for now, so that what is freed must go back at once.
+  void set_unattended(bool is_unattended) noexcept {
+    if (is_unattended_.load(std::memory_order_relaxed) == is_unattended) return;
+    is_unattended_.store(is_unattended, std::memory_order_relaxed);
+  }
+  void trim_if_unattended() noexcept {
+    if (is_unattended_.load(std::memory_order_relaxed)) trim();
+  }
+  /// Trims, after the system refused others this much. True if it would now grant it.
   bool trim_to_fit(std::uint64_t size) noexcept;
   /// Gives back what unplanned runs left, beyond a new arena and the leases of other models.
   void end_warm_up(std::uint64_t arena_bytes) noexcept;
@@ -107,6 +116,7 @@ class Pool {
 
   AddressSpace space_;
   const std::function<void()> on_growth_;
+  std::atomic<bool> is_unattended_{false};  // Relaxed: it publishes no data.
 
   // Guards all that follows. A child must hear of its own growth, whatever its parent had heard.
   ForkSafeMutex mutex_{[this] { growth_ = Growth::none; }};

@@ -90,7 +90,8 @@ class Router {
     for (RunState* run = innermost_run; run != nullptr; run = run->outer.get()) {
       if (run->free(pointer)) return;
     }
-    if (!Host::pool().free(pointer)) Host::free_ordinary(pointer);
+    if (!Host::pool().free(pointer)) return Host::free_ordinary(pointer);
+    Host::pool().trim_if_unattended();
   }
 };
 

@@ -28,6 +28,7 @@ void RunState::start() {
   const Handover::Use use(handover_);
   if (!use.granted()) return;
   runtime_.background.start();
+  runtime_.pool.set_unattended(false);
   RunSetup setup = owner_->prepare(request_);
   try {
     if (setup.member != nullptr) pass_gate(setup);
@@ -223,6 +224,7 @@ void RunState::report() {
     report_.signs = recorder_->signs();
     report_.trace = recorder_->take();
   }
+  runtime_.pool.trim_if_unattended();
   owner_->finish(request_, report_);
 }
 

@@ -46,7 +46,11 @@ bool detail::run_is_traced() noexcept {
 }
 
 void detail::park_background_thread() {
-  if (process_runtime().background.park()) process_runtime().pool.trim();
+  Runtime& runtime = process_runtime();
+  if (!runtime.background.park()) return;
+  runtime.pool.set_unattended(true);
+  runtime.pool.trim();
+  runtime.roster.repost_now();
 }
 
 }  // namespace memplan

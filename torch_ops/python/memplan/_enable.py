@@ -1,9 +1,11 @@
 """Changes a model in place, so that its calls are runs."""
 
+import copy
 import inspect
 import weakref
 from collections.abc import Callable, Iterable
 from functools import partial
+from operator import attrgetter
 from types import FunctionType, MethodType
 from typing import Any, TypeVar
 
@@ -18,6 +20,7 @@ from memplan._memory import ModelMemory, Options, memory_for
 _Model = TypeVar("_Model", bound=torch.nn.Module)
 
 RECORD = "_memplan_enabled"
+_SETTINGS = attrgetter("methods", "options")
 
 
 class Record:
@@ -148,12 +151,13 @@ def _deepcopy(record: Record, memo: dict[int, Any]) -> Any:
     model = record.model()
     kind: Any = record.kind
     own = getattr(kind, "__deepcopy__", None)
-    copy = own(model, memo) if own else kind.__getattr__(model, "__deepcopy__")(memo)
-    if RECORD in vars(copy):
+    twin = own(model, memo) if own else kind.__getattr__(model, "__deepcopy__")(memo)
+    if RECORD in vars(twin):
         for name in record.installed:
-            vars(copy).pop(name, None)
-    Record(copy, record.methods, record.options)
-    return copy
+            vars(twin).pop(name, None)
+        vars(twin).update(copy.deepcopy(record.displaced, memo))
+    Record(twin, record.methods, record.options)
+    return twin
 
 
 def _memory_for(model: torch.nn.Module, options: dict[str, Any]) -> ModelMemory:
@@ -181,13 +185,14 @@ def enable(
             raise RuntimeError(f"methods names {name!r}, which is no method of the model")
     if hasattr(model, "forward") or not names:
         names.insert(0, "forward")
-    earlier = vars(model).get(RECORD)
+    # Not the record itself: its memory must go first, and leave its name free.
+    earlier = _SETTINGS(vars(model)[RECORD]) if RECORD in vars(model) else None
     disable(model)
     try:
         Record(model, tuple(dict.fromkeys(names)), dict(options))
     except RuntimeError:
         if earlier is not None:
-            Record(model, earlier.methods, earlier.options)
+            Record(model, *earlier)
         raise
     return model
 

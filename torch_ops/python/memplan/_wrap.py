@@ -2,62 +2,20 @@
 
 import functools
 import inspect
-import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
 from typing import Any
 
 import torch
 from typing_extensions import Unpack
 
-from memplan._calls import StandIn, call_in_run
+from memplan._calls import call_in_run
 from memplan._capture import runs_eagerly
 from memplan._embed import embedded_memory
 from memplan._enable import RECORD
+from memplan._lending import forward_lent
 from memplan._memory import ModelMemory, Options, memory_for
 
 _PREFIX = "module."
-_lending = threading.RLock()
-
-
-class _LentForward(StandIn):
-    """A module's forward while methods such as generate run for its wrappers.
-
-    It makes runs only on their threads, so calls that bypass the wrapper stay as they were.
-    """
-
-    def __init__(self, module: torch.nn.Module) -> None:
-        self.__wrapped__, self._module = module.forward, module
-        self.displaced = vars(module).get("forward")
-        self.memories: dict[int, ModelMemory] = {}
-
-    @runs_eagerly
-    def __call__(self, /, *inputs: Any, **named_inputs: Any) -> Any:
-        memory = self.memories.get(threading.get_ident())
-        if memory is None:
-            return self.__wrapped__(*inputs, **named_inputs)
-        return call_in_run(memory, self._module, self.__wrapped__, inputs, named_inputs)
-
-
-@contextmanager
-def _forward_lent(module: torch.nn.Module, memory: ModelMemory) -> Iterator[None]:
-    thread = threading.get_ident()
-    with _lending:
-        present = vars(module).get("forward")
-        lent = present if isinstance(present, _LentForward) else _LentForward(module)
-        vars(module)["forward"] = lent
-        is_outermost = thread not in lent.memories
-        lent.memories.setdefault(thread, memory)
-    try:
-        yield
-    finally:
-        with _lending:
-            if is_outermost:
-                del lent.memories[thread]
-            if not lent.memories and vars(module).get("forward") is lent:
-                del vars(module)["forward"]
-                if lent.displaced is not None:
-                    vars(module)["forward"] = lent.displaced
 
 
 class PlannedModule(torch.nn.Module):
@@ -88,7 +46,7 @@ class PlannedModule(torch.nn.Module):
     def _planning_its_steps(self, method: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(method)
         def planned(*arguments: Any, **named: Any) -> Any:
-            with _forward_lent(self.module, self.memory):
+            with forward_lent(self.module, self.memory):
                 return method(*arguments, **named)
 
         return planned

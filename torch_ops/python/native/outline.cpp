@@ -114,6 +114,16 @@ c10::IValue outline_object(PyObject* root) {
   return parts.empty() ? c10::IValue(0) : c10::ivalue::Tuple::create(std::move(parts));
 }
 
+// Null for any other value, and for a mapping that fails: the model may never read it.
+Owned values_of_mapping(PyObject* value) {
+  const bool is_mapping = PyDict_Check(value) || PyObject_IsInstance(value, known.mapping_type) > 0;
+  PyObject* const values = is_mapping ? PyMapping_Values(value) : nullptr;
+  if (PyErr_Occurred() != nullptr && PyErr_ExceptionMatches(PyExc_Exception) == 0) {
+    throw PythonError();
+  }
+  return if_any(values);
+}
+
 class Outliner {
  public:
   // A list may change while the code of a mapping in it runs.
@@ -132,14 +142,13 @@ class Outliner {
     if (is_opaque(value)) return 0;
     if (--containers_left_ < 0) return {};
     if (is_sequence(value)) return of_sequence(value, depth);
-    const int is_mapping = PyDict_Check(value) ? 1 : PyObject_IsInstance(value, known.mapping_type);
-    if (is_mapping < 0) throw PythonError();
-    return is_mapping != 0 ? of_mapping(value, depth) : outline_object(value);
+    const Owned values = values_of_mapping(value);
+    return values ? of_mapping(values.get(), depth) : outline_object(value);
   }
 
-  c10::IValue of_mapping(PyObject* mapping, int depth) {
+  c10::IValue of_mapping(PyObject* values, int depth) {
     Values parts;
-    add_items(checked(PyMapping_Values(mapping)).get(), depth + 1, parts);
+    add_items(values, depth + 1, parts);
     if (parts.empty() || !std::ranges::all_of(parts, &c10::IValue::isTensor)) {
       return c10::ivalue::Tuple::create(std::move(parts));
     }
