@@ -24,7 +24,9 @@ def run(*command, status=0, **variables):
     words = [str(word) for word in command]
     environment = os.environ | variables
     result = subprocess.run(words, capture_output=True, text=True, env=environment, timeout=300)
-    assert result.returncode == status, result.stdout + result.stderr
+    assert result.returncode in (status if isinstance(status, tuple) else (status,)), (
+        result.stdout + result.stderr
+    )
     return result
 
 

@@ -108,8 +108,11 @@ def test_it_adds_rounds_while_it_cannot_tell():
     text = "echo $$; sleep 0.0$((RANDOM % 5))"
     flags = ("--against", "default", "--require", "default-again:peak_rss<=1", "--rounds", 2)
     for budget, has_added in ((0, False), (3, True)):
-        printed = cli("compare", *flags, "--time-budget", budget, "--", "bash", "-c", text).stdout
-        assert (": 2 runs in each arm" not in printed) == has_added or "was met" in printed
+        # Equal arms may well be told apart by chance, which ends the rounds.
+        command = ("compare", *flags, "--time-budget", budget, "--", "bash", "-c", text)
+        printed = cli(*command, status=(0, 4)).stdout
+        is_decided = "was met" in printed or "was missed" in printed
+        assert (": 2 runs in each arm" not in printed) == has_added or is_decided
         assert "not comparable" in printed
 
 

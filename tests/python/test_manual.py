@@ -84,7 +84,7 @@ def readers_folder(model, tmp_path, monkeypatch):
     (tmp_path / "serve.py").write_text(PYTHON_SETTING + "print(model(batch).sum())")
     (tmp_path / "models.py").write_text(PYTHON_SETTING + "make_model = lambda: model")
     (tmp_path / "requests").mkdir()
-    torch.save({"image": torch.ones(1, 3, 32, 32)}, "requests/first.pt")
+    torch.save({"input": torch.ones(1, 3, 32, 32)}, "requests/first.pt")
 
 
 def test_every_block_is_of_a_kind_that_is_run_or_is_plain_text():
@@ -142,7 +142,7 @@ def test_cpp(readers_folder, tmp_path):
     source = "\n".join([*sorted(includes), CPP_SETTING, "int main() {", bodies, "}"])
     (tmp_path / "manual.cpp").write_text(source)
     headers = [*include_paths(), *ROOT.glob("*/include")]
-    folders = [*library_paths(), *BIN.parent.glob("lib*")]
+    folders = [f"{sys.prefix}/lib", *library_paths(), *BIN.parent.glob("lib*")]
     flags = [f"-I{path}" for path in headers] + [f"-L{path}" for path in folders]
     flags += [f"-Wl,-rpath,{path}" for path in folders]
     libraries = ("memplan_torch_ops", "memplan_allocator", "memplan_planner", "torch_cpu", "c10")
