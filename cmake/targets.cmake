@@ -21,6 +21,10 @@ function(memplan_configure target)
   target_compile_options(${target} PRIVATE
     -Wall -Wextra -Wshadow -Wno-missing-field-initializers
     $<$<BOOL:${MEMPLAN_WARNINGS_AS_ERRORS}>:-Werror>)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION MATCHES "^1[12]\\.")
+    # A false alarm wherever a small_vector of Boost 1.74 moves.
+    target_compile_options(${target} PRIVATE -Wno-stringop-overread)
+  endif()
   if(MEMPLAN_SANITIZE)
     target_compile_options(${target} PRIVATE
       -fsanitize=${MEMPLAN_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)

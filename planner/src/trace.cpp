@@ -68,7 +68,7 @@ std::string to_string(const InputShape& shape) {
     text += text.empty() ? "" : " ";
     text += tensor->dtype == "float32" && !tensor->dims.empty() ? "" : tensor->dtype + ":";
     for (const std::int64_t& dim : tensor->dims) {
-      text += (&dim == tensor->dims.data() ? "" : ",") + std::to_string(dim);
+      text.append(&dim == tensor->dims.data() ? "" : ",").append(std::to_string(dim));
     }
     text += tensor->dims.empty() ? "()" : "";
     const auto other = std::find_if(tensor, shape.tensors.end(),

@@ -29,7 +29,7 @@ std::vector<Form> forms_of_inputs(const InputShape& shape, const Variables& vari
       if (variables.variable_of(dim) != Variables::fixed) ++powers[variables.variable_of(dim)];
     }
     Form form;
-    for (const auto [variable, power] : powers)
+    for (const auto& [variable, power] : powers)
       form.push_back({static_cast<std::uint32_t>(variable), power});
     if (!form.empty() && std::ranges::count(forms, form) == 0) forms.push_back(std::move(form));
   }

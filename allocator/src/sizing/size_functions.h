@@ -65,7 +65,9 @@ class SizeFitter {
 
   /// From one sighting: the size follows the largest known form that divides it, or the inputs.
   Id guess_growing(Sighting sighting);
-  Id constant(std::uint64_t size) { return add({.constant = static_cast<double>(size)}); }
+  Id constant(std::uint64_t size) {
+    return add(SizeFunction{.constant = static_cast<double>(size)});
+  }
   bool is_constant(Id id) const { return functions_.functions_[id].is_constant(); }
 
  private:
