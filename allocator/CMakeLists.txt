@@ -57,5 +57,7 @@ memplan_add_library(allocator
   src/torch/run.cpp
   src/torch/tracing_allocator.cpp)
 target_link_libraries(memplan_allocator PUBLIC memplan::planner torch PRIVATE memplan_layer_run)
+# That layer defines public functions that nothing in the library calls.
+set_property(TARGET memplan_allocator PROPERTY LINK_LIBRARY_OVERRIDE_memplan_layer_health WHOLE_ARCHIVE)
 # Tensors keep pointers to the deleter, so the library is never unloaded.
 target_link_options(memplan_allocator PRIVATE LINKER:-z,nodelete)
