@@ -1,5 +1,9 @@
 # Settings that all of memplan's own targets share. None of them reaches a consumer.
 
+# One translation unit a target, as most of the time goes to reading other libraries' headers.
+# It holds for every way to install, so users build what the tests have built.
+set(CMAKE_UNITY_BUILD ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_LIBDIR})

@@ -1,7 +1,7 @@
 """Run clang-tidy on every C++ file, given a configured build folder.
 
 Most of its time goes to the headers of LibTorch and other libraries. So the files of one target
-are checked as one translation unit, as scripts/build compiles them.
+are checked as one translation unit, as the build compiles them.
 """
 
 import argparse

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/range.h"
 #include "compare/figures.h"
 #include "compare/verdict.h"
 #include "mallocs.h"

@@ -1,5 +1,6 @@
 #include "exec/summary.h"
 
+#include "base/log.h"
 #include "health/findings.h"
 #include "installation.h"
 #include "units.h"

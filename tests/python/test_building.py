@@ -1,6 +1,7 @@
 """Configures against a stand-in for a CUDA build of torch that has the old C++ ABI."""
 
 import json
+import re
 from pathlib import Path
 
 import torch
@@ -28,6 +29,7 @@ def test_a_cuda_build_needs_no_toolkit_and_its_abi_reaches_every_file(tmp_path):
     flags = [f"-D{name}={value}" for name, value in settings.items()]
     run("cmake", "-S", ROOT, "-B", tmp_path / "build", "-GNinja", *flags)
     commands = json.loads((tmp_path / "build/compile_commands.json").read_text())
-    assert len(commands) > 100
+    targets = {re.findall(r"(\w+)\.dir/", one["command"])[0] for one in commands}
+    assert {"memplan_planner", "memplan_layer_pool", "memplan_cli", "memplan_worker"} < targets
     assert [one["file"] for one in commands if "_USE_CXX11_ABI=0" not in one["command"]] == []
     assert "torch_cuda" not in (tmp_path / "build/build.ninja").read_text()
