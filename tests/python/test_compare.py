@@ -136,7 +136,8 @@ print([model(torch.ones(99)).sum().item() for _ in range(9)], os.wait()[1], os.w
 
 
 def test_no_arm_inherits_a_malloc_and_idle_memory_is_read(model, tmp_path):
-    flags = ("--against", "glibc-tuned,jemalloc", "--workers", 2, *QUICK[:-2], "--idle-seconds", 1)
+    flags = ("--against", "glibc-tuned,jemalloc", "--threads", 1, "--warm-up", 4)
+    flags += ("--rounds", 2, "--round-seconds", 0, "--idle-seconds", 1)
     variables = {"LD_PRELOAD": "libtcmalloc_minimal.so.4", "MEMPLAN_IDLE_SECONDS": "0.2"}
     arms, results = compare(tmp_path, model, "--input", "4,3,400,400", *flags, **variables)
     assert [arm["malloc"].split(".")[0] for arm in arms.values()] == ["libc"] * 3 + ["libjemalloc"]

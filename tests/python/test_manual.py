@@ -49,6 +49,7 @@ std::vector<memplan::Buffer> buffers = {{.lower = 0, .upper = 1, .size = 64}};
 SHIM = """#!/bin/bash
 [[ $1 == compare ]] || exec "{command}" "$@"
 short=(--rounds 2 --round-seconds 0 --idle-seconds 0 --warm-up 4)
+[[ $* == *--against* ]] || short+=(--against memplan)
 "{command}" compare "${{short[@]}}" "${{@:2}}" || (($? == 4))
 """
 
@@ -73,12 +74,14 @@ def clone(monkeypatch):
 
 
 @pytest.fixture
-def readers_folder(model, tmp_path, monkeypatch):
+def readers_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     (tmp_path / "memplan").write_text(SHIM.format(command=BIN / "memplan"))
     (tmp_path / "memplan").chmod(0o755)
-    shutil.copy(model, "model.pt")
+    # A convolution would take long over the manual's large images.
+    layers = torch.nn.Sequential(torch.nn.Upsample(scale_factor=2.0), torch.nn.ReLU())
+    torch.jit.script(layers.eval()).save("model.pt")
     shutil.copy(ROOT / "tests/fixtures/trace_v1.json", "trace.json")
     (tmp_path / "buffers.csv").write_text("id,lower,upper,size\na,0,2,10\nb,1,3,5\n")
     (tmp_path / "serve.py").write_text(PYTHON_SETTING + "print(model(batch).sum())")
