@@ -67,10 +67,12 @@ def clone(monkeypatch):
     if "MANUAL_CLONE" not in os.environ:
         pytest.skip("scripts/check_packages manual runs it")
     monkeypatch.chdir(os.environ["MANUAL_CLONE"])
+    monkeypatch.delenv("MANUAL_CLONE")  # One of the commands runs this file again.
     monkeypatch.delenv("PYTHONPATH")
     monkeypatch.setenv("LIBTORCH", torch.utils.cmake_prefix_path)
     monkeypatch.setenv("PREFIX", os.path.abspath("../installed"))
-    monkeypatch.setenv("PIP_TARGET", os.path.abspath("../pip_target"))
+    monkeypatch.setenv("PIP_PREFIX", os.path.abspath("../pip_prefix"))
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
 
 
 @pytest.fixture
