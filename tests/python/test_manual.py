@@ -49,7 +49,6 @@ std::vector<memplan::Buffer> buffers = {{.lower = 0, .upper = 1, .size = 64}};
 SHIM = """#!/bin/bash
 [[ $1 == compare ]] || exec "{command}" "$@"
 short=(--rounds 2 --round-seconds 0 --idle-seconds 0 --warm-up 4)
-[[ $* == *--against* ]] || short+=(--against memplan)
 "{command}" compare "${{short[@]}}" "${{@:2}}" || (($? == 4))
 """
 
