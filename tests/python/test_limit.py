@@ -3,6 +3,7 @@
 import sys
 import textwrap
 
+import pytest
 from support import QUICK, ROOT, cli, compare, run
 
 PRELUDE = """
@@ -59,6 +60,16 @@ def test_a_crowd_stays_under_the_kernels_high_water_mark():
         assert "for 20000, which needs 33" in refusal(model, torch.ones(20000))
         assert model(torch.ones(10)) == 100
     """)
+
+
+@pytest.mark.parametrize("malloc", ["libtcmalloc_minimal.so.4", "libjemalloc.so.2"])
+def test_a_spike_that_a_preloaded_malloc_keeps_refuses_nothing(malloc):
+    text = """
+        model = memplan.enable(Outer(), memory_limit=limit)
+        bytearray(b"1") * limit
+        assert model(torch.ones(10)) == 100
+    """
+    program(text, LD_PRELOAD=malloc, MALLOC_CONF="dirty_decay_ms:-1,oversize_threshold:0")
 
 
 def test_a_refusal_inside_torchscript_keeps_its_type():

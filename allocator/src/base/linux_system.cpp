@@ -2,7 +2,6 @@
 #include <fcntl.h>
 #include <linux/futex.h>
 #include <linux/membarrier.h>
-#include <malloc.h>
 #include <pthread.h>
 #include <sched.h>
 #include <sys/mman.h>
@@ -19,6 +18,7 @@
 #include <thread>
 
 #include "base/container.h"
+#include "base/mallocs.h"
 #include "base/range.h"
 #include "base/system.h"
 
@@ -166,7 +166,7 @@ class LinuxSystem final : public System {
     return probe != MAP_FAILED && munmap(probe, size) == 0;
   }
 
-  void trim_heap() override { malloc_trim(0); }
+  void trim_heap() override { mallocs_.release_free_pages(); }
 
   // Some builds hide it, and others have no MKL.
   void trim_thread_caches() override {
@@ -259,6 +259,7 @@ class LinuxSystem final : public System {
                                         [](auto page) { return (page & 1) != 0; });
   }
 
+  const Mallocs mallocs_;
   const bool allows_huge_pages_ = huge_pages_are_allowed();
   void (*const free_mkl_buffers_)() =
       reinterpret_cast<void (*)()>(dlsym(RTLD_DEFAULT, "MKL_Thread_Free_Buffers"));

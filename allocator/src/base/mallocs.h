@@ -1,0 +1,38 @@
+#pragma once
+
+#include <dlfcn.h>
+#include <malloc.h>
+
+#include <cstddef>
+
+namespace memplan::detail {
+
+/// The mallocs that the process has loaded. Each keeps freed pages until its own function is
+/// called: malloc_trim() frees nothing of a preloaded one's.
+class Mallocs {
+ public:
+  void release_free_pages() const {
+    malloc_trim(0);
+    if (gperftools_ != nullptr) gperftools_();
+    if (tcmalloc_ != nullptr) tcmalloc_(~std::size_t{0} / 2);
+    if (mimalloc_ != nullptr) mimalloc_(true);
+    // 4096 is MALLCTL_ARENAS_ALL.
+    if (jemalloc_ != nullptr) jemalloc_("arena.4096.purge", nullptr, nullptr, nullptr, 0);
+  }
+
+ private:
+  template <class Function>
+  static Function* find(const char* name) {
+    return reinterpret_cast<Function*>(dlsym(RTLD_DEFAULT, name));
+  }
+
+  using Control = int(const char*, void*, std::size_t*, void*, std::size_t);
+
+  void (*const gperftools_)() = find<void()>("MallocExtension_ReleaseFreeMemory");
+  std::size_t (*const tcmalloc_)(std::size_t) =
+      find<std::size_t(std::size_t)>("MallocExtension_Internal_ReleaseMemoryToSystem");
+  void (*const mimalloc_)(bool) = find<void(bool)>("mi_collect");
+  Control* const jemalloc_ = find<Control>("mallctl");
+};
+
+}  // namespace memplan::detail
