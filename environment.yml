@@ -17,6 +17,7 @@ dependencies:
   # The Python package and the model zoo
   - python=3.12
   - pip
+  - pybind11=3
   - scikit-build-core=1.1
   - torchvision=0.28.0=cpu*
   - transformers=5.17
@@ -27,6 +28,10 @@ dependencies:
   - pytest=9.1
   - prometheus_client=0.26
   - selenium=4
+  - fastapi-core=0.136
+  - uvicorn=0.54
+  - gunicorn=25
+  - distributed=2026.8
   - jemalloc=5.3
   - gperftools=2.18
   # Linters and fuzzing

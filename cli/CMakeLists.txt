@@ -63,7 +63,7 @@ target_include_directories(memplan_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR} ../to
 target_compile_definitions(memplan_cli PRIVATE
   MEMPLAN_VERSION="${PROJECT_VERSION}" MEMPLAN_LIBRARY_DIR="${CMAKE_INSTALL_LIBDIR}"
   MEMPLAN_PACKAGE_DIR="${MEMPLAN_PACKAGE_DIR}")
-target_link_libraries(memplan_cli PRIVATE memplan_cli_common memplan_layer_health CLI11::CLI11)
+target_link_libraries(memplan_cli PRIVATE memplan_cli_common memplan_layer_observe CLI11::CLI11)
 # Nothing here is hot, and the parser and JSON headers take twice as long to optimise.
 target_compile_options(memplan_cli PRIVATE -O1)
 

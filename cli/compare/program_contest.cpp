@@ -10,8 +10,8 @@
 
 #include "compare/contest.h"
 #include "exec/summary.h"
-#include "health/findings.h"
 #include "memplan/error.h"
+#include "observe/findings.h"
 
 namespace memplan::cli {
 namespace {
@@ -63,9 +63,9 @@ void add_report(const ExecReport& report, ProcessRecord& record) {
   record.stats_before_turns = json::parse(sum.to_json());
   record.findings = obstacles_in(report);
   for (const ExecReport::Model& model : report.models) {
-    add_up(sum, model.notice.stats);
-    for (const Finding& finding : model.notice.findings) {
-      record.findings.push_back(model.notice.label + ": " + detail::in_one_line(finding));
+    add_up(sum, model.status.stats);
+    for (const Finding& finding : model.status.findings) {
+      record.findings.push_back(model.status.label + ": " + detail::in_one_line(finding));
     }
   }
   record.stats = json::parse(sum.to_json());

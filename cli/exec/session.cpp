@@ -5,10 +5,10 @@
 #include <fstream>
 
 #include "exec_report.h"
-#include "health/bulletin.h"
 #include "installation.h"
 #include "mallocs.h"
 #include "memplan/error.h"
+#include "observe/shared_stats_file.h"
 
 namespace memplan::cli {
 namespace {
@@ -16,9 +16,9 @@ namespace {
 static_assert(std::string_view(detail::exec_report_variable) == detail::exec_folder_variable);
 
 // The findings are those of a process with its share of the runs.
-void merge(ExecReport::Model& sum, const detail::Notice& part, bool is_new_process) {
-  if (part.stats.runs * sum.processes >= sum.notice.stats.runs) sum.notice.findings = part.findings;
-  add_up(sum.notice.stats, part.stats);
+void merge(ExecReport::Model& sum, const detail::ModelStatus& part, bool is_new_process) {
+  if (part.stats.runs * sum.processes >= sum.status.stats.runs) sum.status.findings = part.findings;
+  add_up(sum.status.stats, part.stats);
   sum.processes += is_new_process ? 1 : 0;
 }
 
@@ -62,16 +62,16 @@ ExecReport ExecSession::report() const {
     if (line[0] == detail::exec_refused) report.refusals.insert(line.substr(1));
   }
   int last_process = 0;
-  for (const detail::Notice& notice : detail::Bulletin::read_all(folder_, false)) {
-    if (report.models.empty() || report.models.back().notice.label != notice.label) {
-      report.models.push_back({{notice.label}});
+  for (const detail::ModelStatus& status : detail::SharedStatsFile::read_all(folder_, false)) {
+    if (report.models.empty() || report.models.back().status.label != status.label) {
+      report.models.push_back({{status.label}});
       last_process = 0;
     }
-    merge(report.models.back(), notice,
-          std::exchange(last_process, notice.process) != notice.process);
+    merge(report.models.back(), status,
+          std::exchange(last_process, status.process) != status.process);
   }
   std::ranges::stable_sort(report.models, std::greater(),
-                           [](const ExecReport::Model& model) { return model.notice.stats.runs; });
+                           [](const ExecReport::Model& model) { return model.status.stats.runs; });
   return report;
 }
 

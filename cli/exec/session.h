@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "health/notice.h"
+#include "observe/model_status.h"
 #include "process.h"
 
 namespace memplan::cli {
@@ -10,7 +10,7 @@ namespace memplan::cli {
 /// What the processes of one program said.
 struct ExecReport {
   struct Model {
-    detail::Notice notice;
+    detail::ModelStatus status;
     int processes = 0;
   };
 

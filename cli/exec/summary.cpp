@@ -1,8 +1,8 @@
 #include "exec/summary.h"
 
 #include "base/log.h"
-#include "health/findings.h"
 #include "installation.h"
+#include "observe/findings.h"
 #include "units.h"
 
 namespace memplan::cli {
@@ -11,8 +11,8 @@ namespace {
 constexpr std::size_t max_models_listed = 20;
 
 void print_model(const ExecReport::Model& model, std::ostream& out) {
-  const Stats& stats = model.notice.stats;
-  const std::string start = "memplan: " + detail::printable(model.notice.label) + ": ";
+  const Stats& stats = model.status.stats;
+  const std::string start = "memplan: " + detail::printable(model.status.label) + ": ";
   out << start << stats.runs << " runs";
   if (model.processes > 1) out << " in " << model.processes << " processes";
   out << ", " << stats.runs_replayed << " replayed, ";
@@ -29,7 +29,7 @@ void print_model(const ExecReport::Model& model, std::ostream& out) {
         << stats.refusals << " refusals";
   }
   out << '\n';
-  for (const Finding& finding : model.notice.findings) {
+  for (const Finding& finding : model.status.findings) {
     out << start << detail::printable(detail::in_one_line(finding)) << '\n';
   }
 }
@@ -54,7 +54,7 @@ void print_summary(const ExecReport& report, std::ostream& out) {
   std::uint64_t other_runs = 0;
   for (std::size_t index = 0; index < report.models.size(); ++index) {
     if (index < max_models_listed) print_model(report.models[index], out);
-    if (index >= max_models_listed) other_runs += report.models[index].notice.stats.runs;
+    if (index >= max_models_listed) other_runs += report.models[index].status.stats.runs;
   }
   if (report.models.size() > max_models_listed) {
     out << "memplan: and " << report.models.size() - max_models_listed << " more models, with "

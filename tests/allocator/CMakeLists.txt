@@ -1,8 +1,6 @@
-memplan_add_test(core_test
-  SOURCES container_test.cpp limit_test.cpp model_state_test.cpp options_test.cpp pool_test.cpp
-    replay_test.cpp run_test.cpp sizing_test.cpp ../stress/pool_property_test.cpp
-    ../stress/queue_simulation_test.cpp ../stress/stress_test.cpp
-  LIBRARIES memplan_layer_run)
+file(GLOB core_tests CONFIGURE_DEPENDS *_test.cpp ../stress/*_test.cpp)
+list(FILTER core_tests EXCLUDE REGEX "/(fault|hit|model_memory)_test.cpp$")
+memplan_add_test(core_test SOURCES ${core_tests} LIBRARIES memplan_layer_run)
 
 # These replace the heap, limit the address space or fork with threads, which sanitizers forbid.
 if(NOT MEMPLAN_SANITIZE)

@@ -25,7 +25,7 @@ class OpenRequest {
   OpenRequest(detail::ModelState& model, std::int64_t megabytes)
       : shape_(tensor_of({megabytes})),
         program_(early_peak(megabytes)),
-        run_(model.open(detail::Request(shape_, 1))) {
+        run_(model.open(detail::RunShape(shape_, 1))) {
     if (!run_->refusal()) return;
     detail::close_run(*run_, false);
     std::rethrow_exception(run_->refusal());

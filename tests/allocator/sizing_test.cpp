@@ -38,7 +38,7 @@ class Learning : public testing::Test {
   }
 
   std::optional<std::uint64_t> predict(const std::vector<std::int64_t>& dims) const {
-    return model->predict(detail::Request(tensor_of(dims), 1));
+    return model->predict(detail::RunShape(tensor_of(dims), 1));
   }
 
   void expect_close_estimate(const Sizes& sizes, std::int64_t batch, std::int64_t length) const {
@@ -50,7 +50,7 @@ class Learning : public testing::Test {
 
   std::uint64_t arena_for(std::int64_t batch, std::int64_t length) {
     const InputShape shape = tensor_of({batch, length});
-    const auto run = model->open(detail::Request(shape, 1));
+    const auto run = model->open(detail::RunShape(shape, 1));
     const std::uint64_t leased = sandbox.pool.usage().used_bytes;
     detail::close_run(*run, false);
     return leased;
@@ -133,7 +133,7 @@ TEST_F(Learning, ThereIsNoAnswerWithoutABasis) {
   expect_close_estimate(attention, 2, 500);
   EXPECT_EQ(predict({3, 20}), std::nullopt);
   EXPECT_EQ(predict({2, 20, 1}), std::nullopt);
-  EXPECT_EQ(model->predict(detail::Request(tensor_of({2, 20}), 8)), std::nullopt);
+  EXPECT_EQ(model->predict(detail::RunShape(tensor_of({2, 20}), 8)), std::nullopt);
 }
 
 TEST_F(Learning, DimensionsThatMovedTogetherGiveNoBasisApart) {

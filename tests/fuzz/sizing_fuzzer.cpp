@@ -61,7 +61,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* bytes, std::size_t siz
   const auto model = make_model({.pool_budget = 64 << 20, .log_level = "off"});
   for (int step = 0; step < max_steps && data.remaining_bytes() > 0; ++step) {
     const InputShape shape = draw_shape(data);
-    model->predict(detail::Request(shape, 1));
+    model->predict(detail::RunShape(shape, 1));
     if (data.ConsumeIntegralInRange(0, 3) < 3) {
       if (!serve(*model, pipeline(draw_sizes(data, shape)), shape)) std::abort();
     } else

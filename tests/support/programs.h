@@ -59,7 +59,7 @@ inline bool free_all(std::vector<Block>& blocks) {
                                [](const Block& block) { return !block.check_and_free(); }) == 0;
 }
 
-inline detail::Request request_of() {
+inline detail::RunShape read_inputs() {
   return {{}, 1};
 }
 
@@ -68,7 +68,7 @@ inline bool serve(detail::ModelState& model, const Program& program, std::vector
                   const InputShape& shape = {}) {
   bool intact = true;
   std::map<int, Block> live;
-  const auto run = model.open(detail::Request(shape, 1));
+  const auto run = model.open(detail::RunShape(shape, 1));
   for (const Action& action : program) {
     if (action.kind == Action::allocate) {
       live.emplace(action.id, action.size);

@@ -30,16 +30,17 @@ add_executable(unaware_linked)
 target_link_options(unaware_linked PRIVATE LINKER:--as-needed)
 target_link_libraries(unaware_linked PRIVATE unaware_main memplan::memplan)
 
-find_program(MEMPLAN_PYTHON python3)
-execute_process(COMMAND ${MEMPLAN_PYTHON} -c "import prometheus_client, pytest, torchvision, transformers"
-  RESULT_VARIABLE python_is_incomplete OUTPUT_QUIET ERROR_QUIET)
-foreach(name building cli compare enable examples exec explain limit manual package prediction report
-    samples zoo)
+# Only a toolchain without Python leaves the package out. Where it is built, a suite that cannot be
+# imported fails.
+if(NOT TARGET memplan_native)
+  return()
+endif()
+find_program(MEMPLAN_PYTHON python3 REQUIRED)
+file(GLOB suites CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/python/test_*.py)
+foreach(suite IN LISTS suites)
+  string(REGEX REPLACE ".*/test_(.*)\\.py" "\\1" name ${suite})
   add_test(NAME python_${name} COMMAND ${MEMPLAN_PYTHON} -m pytest -q -rs -p no:cacheprovider
-    --basetemp=${CMAKE_CURRENT_BINARY_DIR}/${name} ${PROJECT_SOURCE_DIR}/tests/python/test_${name}.py)
+    --basetemp=${CMAKE_CURRENT_BINARY_DIR}/${name} ${suite})
   set_tests_properties(python_${name} PROPERTIES TIMEOUT 900 COST 100 ENVIRONMENT
     "PYTHONPATH=${PROJECT_BINARY_DIR}/python;MEMPLAN_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY};OMP_NUM_THREADS=1")
-  if(python_is_incomplete OR NOT TARGET memplan_native)
-    set_tests_properties(python_${name} PROPERTIES DISABLED ON)  # ctest lists them as not run.
-  endif()
 endforeach()

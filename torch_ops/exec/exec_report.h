@@ -7,7 +7,8 @@
 #include <string>
 
 // How the processes under `memplan exec` report to it. They share a folder, which holds their
-// models' bulletins and one file that each appends lines to. sitecustomize.py writes there too.
+// models' statistics files and one file that each appends lines to. sitecustomize.py writes there
+// too.
 
 namespace memplan::detail {
 

@@ -15,9 +15,10 @@ namespace {
 // A few microseconds: longer than a holder needs, unless it has lost its core.
 constexpr int spins_before_sleep = 4096;
 
-// An errand is a system call or a few. The limit is for a stream of them that never pauses.
-constexpr std::chrono::microseconds errand_poll_interval{100};
-constexpr int max_errand_polls = 10'000;
+// An unlocked operation is a system call or a few. The limit is for a stream of them that never
+// pauses.
+constexpr std::chrono::microseconds operation_poll_interval{100};
+constexpr int max_operation_polls = 10'000;
 
 constinit std::mutex list_mutex;
 constinit ForkSafeMutex* first_mutex = nullptr;
@@ -53,10 +54,10 @@ void ForkSafeMutex::wake_all() {
   syscall(SYS_futex, &state_, FUTEX_WAKE_PRIVATE, INT_MAX);
 }
 
-void ForkSafeMutex::wait_for_errands() {
-  for (int polls = 0; errands_ > 0 && polls < max_errand_polls; ++polls) {
+void ForkSafeMutex::wait_for_unlocked_operations() {
+  for (int polls = 0; operations_ > 0 && polls < max_operation_polls; ++polls) {
     unlock();
-    std::this_thread::sleep_for(errand_poll_interval);
+    std::this_thread::sleep_for(operation_poll_interval);
     lock();
   }
 }
@@ -65,7 +66,7 @@ void ForkSafeMutex::before_fork() {
   list_mutex.lock();
   for (auto* each = first_mutex; each != nullptr; each = each->next_) {
     each->lock();
-    each->wait_for_errands();
+    each->wait_for_unlocked_operations();
   }
 }
 
@@ -76,7 +77,7 @@ void ForkSafeMutex::after_fork_in_parent() {
 
 void ForkSafeMutex::after_fork_in_child() {
   for (auto* each = first_mutex; each != nullptr; each = each->next_) {
-    each->errands_ = 0;
+    each->operations_ = 0;
     if (each->in_child_) each->in_child_();
   }
   after_fork_in_parent();

@@ -16,12 +16,12 @@ class ForkSafeMutex {
  public:
   /// Work that leaves the guarded data half changed while it lets go of the mutex. It is made and
   /// destroyed with the mutex held, and takes no other.
-  class Errand {
+  class UnlockedOperation {
    public:
-    explicit Errand(ForkSafeMutex& mutex) : mutex_(mutex) { ++mutex_.errands_; }
-    Errand(const Errand&) = delete;
-    Errand& operator=(const Errand&) = delete;
-    ~Errand() { --mutex_.errands_; }
+    explicit UnlockedOperation(ForkSafeMutex& mutex) : mutex_(mutex) { ++mutex_.operations_; }
+    UnlockedOperation(const UnlockedOperation&) = delete;
+    UnlockedOperation& operator=(const UnlockedOperation&) = delete;
+    ~UnlockedOperation() { --mutex_.operations_; }
 
    private:
     ForkSafeMutex& mutex_;
@@ -43,8 +43,8 @@ class ForkSafeMutex {
     if (state_.exchange(unlocked, std::memory_order_release) == awaited) wake_all();
   }
 
-  /// With the mutex held, lets go of it until no errand is out, or for a second at most.
-  void wait_for_errands();
+  /// With the mutex held, lets go of it until no operation is out, or for a second at most.
+  void wait_for_unlocked_operations();
 
  private:
   enum State : int { unlocked, locked, awaited };
@@ -57,7 +57,7 @@ class ForkSafeMutex {
   void wake_all();
 
   std::atomic<int> state_{unlocked};
-  int errands_ = 0;
+  int operations_ = 0;
   std::function<void()> in_child_;
   ForkSafeMutex* previous_ = nullptr;
   ForkSafeMutex* next_ = nullptr;

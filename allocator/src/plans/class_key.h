@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "sizing/family.h"
-#include "sizing/request.h"
+#include "sizing/run_shape.h"
 
 namespace memplan::detail {
 
@@ -21,9 +21,9 @@ struct ClassKey {
   int band = 0;
   int threads = 0;
 
-  static ClassKey of_shape(const Request& request) { return {request.identity() | 1}; }
+  static ClassKey of_shape(const RunShape& request) { return {request.identity() | 1}; }
 
-  static ClassKey of_band(const Request& request) {
+  static ClassKey of_band(const RunShape& request) {
     const InputShape& digest = request.digest;
     const double doublings = std::log2(static_cast<double>(digest.elements) + 1);
     return {0, digest.structure, digest.unit_dims, static_cast<int>(bands_per_doubling * doublings),
@@ -31,7 +31,7 @@ struct ClassKey {
   }
 
   static ClassKey of(const Trace& trace) {
-    const Request request(trace);
+    const RunShape request(trace);
     return request.has_dims() && trace.events.size() <= max_events_of_sample ? of_shape(request)
                                                                              : of_band(request);
   }

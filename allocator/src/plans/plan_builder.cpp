@@ -58,7 +58,7 @@ void PlanBuilder::build_in_background(PlanningJob job) noexcept {
   }
 }
 
-void PlanBuilder::tighten_in_background(const Request& request, Family::Forecast forecast,
+void PlanBuilder::tighten_in_background(const RunShape& request, Family::Forecast forecast,
                                         std::uint64_t arena_bytes) noexcept try {
   if (is_tightening_.exchange(true, std::memory_order_relaxed)) return;
   background_.submit(
@@ -69,7 +69,7 @@ void PlanBuilder::tighten_in_background(const Request& request, Family::Forecast
           self->run_planner([&](const PlanOptions& options) {
             is_tighter = find_arrangement(forecast, arena_bytes, options);
           });
-          self->sizing_->note_tightening(Request(shape, threads), is_tighter);
+          self->sizing_->note_tightening(RunShape(shape, threads), is_tighter);
         } catch (...) {  // NOLINT(bugprone-empty-catch): the looser plan goes on serving.
         }
         self->is_tightening_.store(false, std::memory_order_relaxed);

@@ -26,7 +26,7 @@ class PlanBuilder : public std::enable_shared_from_this<PlanBuilder> {
 
   void build_in_background(PlanningJob job) noexcept;
   /// Looks for a tighter arrangement, unless it is already looking for one.
-  void tighten_in_background(const Request& request, Family::Forecast forecast,
+  void tighten_in_background(const RunShape& request, Family::Forecast forecast,
                              std::uint64_t arena_bytes) noexcept;
 
   /// Throws Error for a bad trace.

@@ -17,11 +17,11 @@ bool is_planning(const std::pair<const ClassKey, ShapeClass>& entry) {
   return entry.second.state() == ShapeClass::State::planning;
 }
 
-bool was_traced_for(const Request& request, const ClassKey& key, const Schedule& schedule) {
+bool was_traced_for(const RunShape& request, const ClassKey& key, const Schedule& schedule) {
   const InputShape& traced = schedule.plan.trace.shape;
   return key.shape != 0 || (traced.sizes == request.digest.sizes &&
                             (traced.tensors.empty() ||
-                             Request(schedule.plan.trace).identity() == request.identity()));
+                             RunShape(schedule.plan.trace).identity() == request.identity()));
 }
 
 }  // namespace
@@ -57,7 +57,7 @@ PlanTable::PlanTable(const Options& options, std::uint64_t pool_budget)
         for (auto& [key, shape_class] : classes_) shape_class.fail_planning();
       }) {}
 
-std::optional<ClassKey> PlanTable::class_of(const Request& request) const {
+std::optional<ClassKey> PlanTable::class_of(const RunShape& request) const {
   if (const ClassKey key = ClassKey::of_shape(request); classes_.contains(key)) return key;
   const ClassKey band = ClassKey::of_band(request);
   const auto found = classes_.find(band);
@@ -69,7 +69,7 @@ std::optional<ClassKey> PlanTable::class_of(const Request& request) const {
   return !is_older || was_traced_for(request, band, *schedule) ? std::optional(band) : std::nullopt;
 }
 
-std::optional<PlanTable::Choice> PlanTable::choose(const Request& request) {
+std::optional<PlanTable::Choice> PlanTable::choose(const RunShape& request) {
   const std::lock_guard guard(mutex_);
   const std::optional<ClassKey> key = class_of(request);
   if (!key) return {};
@@ -90,11 +90,11 @@ bool PlanTable::is_full() const {
   return classes_.size() >= max_plans_;
 }
 
-std::shared_ptr<const Schedule> PlanTable::stand_in_for(const Request& request) const {
+std::shared_ptr<const Schedule> PlanTable::stand_in_for(const RunShape& request) const {
   std::shared_ptr<const Schedule> nearest;
   double least_distance = HUGE_VAL;
   for (const auto& schedule : schedules()) {
-    const auto distance = distance_between(request, Request(schedule->plan.trace));
+    const auto distance = distance_between(request, RunShape(schedule->plan.trace));
     if (!distance || *distance >= least_distance) continue;
     least_distance = *distance;
     nearest = schedule;
@@ -175,7 +175,7 @@ std::vector<PlanningJob> PlanTable::begin_planning(const std::optional<ClassKey>
   return jobs;
 }
 
-std::vector<PlanningJob> PlanTable::learn(const Request& request, RunReport& run,
+std::vector<PlanningJob> PlanTable::learn(const RunShape& request, RunReport& run,
                                           bool deserves_class) {
   Afterwards afterwards{log_};
   Lock lock(mutex_);
@@ -225,7 +225,7 @@ void PlanTable::fail_planning(const ClassKey& key) {
   if (const auto found = classes_.find(key); found != classes_.end()) found->second.fail_planning();
 }
 
-std::optional<std::uint64_t> PlanTable::worst_case_of(const Request& request) const {
+std::optional<std::uint64_t> PlanTable::worst_case_of(const RunShape& request) const {
   const std::lock_guard guard(mutex_);
   const std::optional<ClassKey> key = class_of(request);
   if (!key) return {};
@@ -234,13 +234,13 @@ std::optional<std::uint64_t> PlanTable::worst_case_of(const Request& request) co
   return shape_class.worst_case.with_margin();
 }
 
-std::vector<Precedent> PlanTable::precedents_for(const Request& request) const {
+std::vector<Precedent> PlanTable::precedents_for(const RunShape& request) const {
   std::vector<Precedent> precedents;
   const std::lock_guard guard(mutex_);
   for (const auto& [key, shape_class] : classes_) {
     const Schedule* const schedule = shape_class.schedule().get();
     if (schedule != nullptr && shape_class.worst_case.varies() &&
-        Request(schedule->plan.trace).family() == request.family()) {
+        RunShape(schedule->plan.trace).family() == request.family()) {
       precedents.push_back({shape_class.worst_case.bytes(), schedule->peak_bytes});
     }
   }

@@ -36,16 +36,16 @@ class PlanTable {
   PlanTable(const Options& options, std::uint64_t pool_budget);
 
   /// Empty if the request has no class.
-  std::optional<Choice> choose(const Request& request);
+  std::optional<Choice> choose(const RunShape& request);
   /// Counts a request without a class that would be traced, and says whether it may.
   bool admits_trace();
   bool is_full() const;
   /// The plan of the most similar request, or null.
-  std::shared_ptr<const Schedule> stand_in_for(const Request& request) const;
+  std::shared_ptr<const Schedule> stand_in_for(const RunShape& request) const;
 
   /// Learns from a finished run, and may take its trace. A request without a class gets one only
   /// if it `deserves_class`.
-  std::vector<PlanningJob> learn(const Request& request, RunReport& run, bool deserves_class);
+  std::vector<PlanningJob> learn(const RunShape& request, RunReport& run, bool deserves_class);
 
   /// Gives the plan to the class that its trace belongs in. That replaces the class that asked for
   /// it, if it is another. True for the model's first plan.
@@ -53,9 +53,9 @@ class PlanTable {
   void fail_planning(const ClassKey& key);
 
   /// With its margin, if this very shape was traced.
-  std::optional<std::uint64_t> worst_case_of(const Request& request) const;
+  std::optional<std::uint64_t> worst_case_of(const RunShape& request) const;
   /// The traced shapes of the request's family whose runs vary.
-  std::vector<Precedent> precedents_for(const Request& request) const;
+  std::vector<Precedent> precedents_for(const RunShape& request) const;
 
   std::shared_ptr<const Schedule> schedule_of(const ClassKey& key) const;
   std::vector<std::shared_ptr<const Schedule>> schedules() const;
@@ -69,7 +69,7 @@ class PlanTable {
   struct Afterwards;
   using Classes = std::map<ClassKey, ShapeClass>;
 
-  std::optional<ClassKey> class_of(const Request& request) const;
+  std::optional<ClassKey> class_of(const RunShape& request) const;
   ShapeClass& find_or_admit(const ClassKey& key, Afterwards& afterwards);
   void drop(Classes::iterator entry, Afterwards& afterwards);
   void judge_plan(ShapeClass& shape_class, const RunReport& run, Afterwards& afterwards);

@@ -32,7 +32,7 @@ double change_in_dims(Dims request, Dims traced) {
 
 }  // namespace
 
-std::optional<double> distance_between(const Request& request, const Request& traced) {
+std::optional<double> distance_between(const RunShape& request, const RunShape& traced) {
   const double traced_volume = std::log1p(static_cast<double>(traced.digest.elements));
   // Without inputs, on either side, any plan is worth a try, and the largest first.
   if (request.digest.structure == 0 || traced.digest.structure == 0) {

@@ -37,7 +37,7 @@ bool HugePages::look(Lock& lock) {
     dense_.insert({chunk, chunk + 1});
     if (vetoes_ > 0) continue;
     // Blocks may come and go meanwhile: the call changes no byte.
-    const ForkSafeMutex::Errand errand(*lock.mutex());
+    const ForkSafeMutex::UnlockedOperation operation(*lock.mutex());
     moving_ = space_.pages_of({chunk, chunk + 1});
     lock.unlock();
     space_.system().move_to_huge_pages(start, huge_page_bytes);

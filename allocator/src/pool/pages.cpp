@@ -198,7 +198,7 @@ void Pages::return_to_system(Returns::Entry& entry) const {
 bool Pages::hand_back(Lock& lock, Returns& returns) noexcept {
   const std::span entries(returns.entries_.data(), std::exchange(returns.count_, 0));
   if (entries.empty()) return false;
-  const ForkSafeMutex::Errand errand(*lock.mutex());
+  const ForkSafeMutex::UnlockedOperation operation(*lock.mutex());
   {
     const Unlocked unlocked(lock);
     for (Returns::Entry& entry : entries) return_to_system(entry);

@@ -63,7 +63,7 @@ System::Mapping Pool::provide_pages(Lock& lock, Block& block, std::uint64_t budg
   const bool grows = pages_.resident_bytes() > resident_before || !claim.empty();
   std::uint64_t peak_used = std::max(recent_peak_used_, blocks_.used_bytes());
   if (grows || pages_.resident_bytes() > budget) {
-    const ForkSafeMutex::Errand errand(mutex_);
+    const ForkSafeMutex::UnlockedOperation operation(mutex_);
     block.is_pending = true;
     const Pages::Allowance allowance = allowance_for(peak_used, budget);
     if (pages_.mapped_bytes() > allowance.mapped_bytes) give_back(lock, allowance);

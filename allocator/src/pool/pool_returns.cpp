@@ -69,7 +69,8 @@ void Pool::shrink_to(std::uint64_t resident_bytes) noexcept {
 void Pool::settle_within(std::uint64_t resident_bytes) noexcept {
   const std::lock_guard guard(mutex_);
   const std::uint64_t leaving = pages_.leaving_bytes();
-  if (leaving > 0 && pages_.resident_bytes() + leaving > resident_bytes) mutex_.wait_for_errands();
+  if (leaving > 0 && pages_.resident_bytes() + leaving > resident_bytes)
+    mutex_.wait_for_unlocked_operations();
 }
 
 void Pool::sweep() noexcept {
@@ -85,10 +86,10 @@ void Pool::sweep() noexcept {
 
 void Pool::trim() noexcept {
   Lock lock(mutex_);
-  mutex_.wait_for_errands();  // Pages that they are moving cannot go yet.
+  mutex_.wait_for_unlocked_operations();  // Pages that they are moving cannot go yet.
   reclaim_tops();
   give_back(lock, {});
-  mutex_.wait_for_errands();  // Pages that others are giving back have not gone yet.
+  mutex_.wait_for_unlocked_operations();  // Pages that others are giving back have not gone yet.
   pages_.huge_pages().forget_credit();
   recent_peak_used_ = blocks_.used_bytes();
   recent_peak_leased_ = leased_bytes_;

@@ -29,7 +29,7 @@ Demand Demands::of_predicted(std::uint64_t bytes, const Schedule* schedule, Scal
   return {std::max(bytes, arena + outputs + (bytes - expected)), std::max(arena, expected)};
 }
 
-Demand Demands::of_unpredicted(const Request& request) const {
+Demand Demands::of_unpredicted(const RunShape& request) const {
   if (runs_.load(std::memory_order_relaxed) < unpredicted_runs_alone) return {.is_known = false};
   for (std::size_t bits = std::bit_width(request.digest.elements); bits < most_bytes_.size();
        ++bits) {
@@ -39,7 +39,7 @@ Demand Demands::of_unpredicted(const Request& request) const {
   return {.is_known = false};
 }
 
-void Demands::note_unpredicted(const Request& request, const RunReport& run) {
+void Demands::note_unpredicted(const RunShape& request, const RunReport& run) {
   raise_to(most_bytes_[std::bit_width(request.digest.elements)],
            std::max<std::uint64_t>(run.tally.peak_bytes, 1));
   runs_.fetch_add(1, std::memory_order_relaxed);

@@ -7,7 +7,7 @@
 #include "limit/claim.h"
 #include "replay/run_report.h"
 #include "replay/scale.h"
-#include "sizing/request.h"
+#include "sizing/run_shape.h"
 
 namespace memplan::detail {
 
@@ -19,8 +19,8 @@ class Demands {
 
   /// Unknown, until so many runs had no prediction that more are unlikely to get one. Then it is
   /// the most that a run with about as many elements held.
-  Demand of_unpredicted(const Request& request) const;
-  void note_unpredicted(const Request& request, const RunReport& run);
+  Demand of_unpredicted(const RunShape& request) const;
+  void note_unpredicted(const RunShape& request, const RunReport& run);
 
  private:
   // Relaxed: a stale value only makes a run wait.

@@ -25,8 +25,8 @@ ModelState::ModelState(Runtime& runtime, Options options, Host host)
       member_(runtime.gate, Limits(options_, runtime.system)),
       files_(options_),
       totals_(runtime.pool),
-      lookout_(runtime.system, host_.signs),
-      checkup_(runtime, options_, member_, [this] { return stats(); }),
+      observer_(runtime.system, host_.signs),
+      reporter_(runtime, options_, member_, [this] { return stats(); }),
       awaits_kernel_cache_(member_.limits.takes_stored_kernel_cache) {
   if (!awaits_kernel_cache_) bound_kernel_caches(member_.limits, runtime.system, log_);
   warn_if_limit_is_passed();
@@ -35,7 +35,7 @@ ModelState::ModelState(Runtime& runtime, Options options, Host host)
 std::shared_ptr<ModelState> ModelState::make(Runtime& runtime, Options options, Host host) {
   const std::shared_ptr<ModelState> model(
       new ModelState(runtime, std::move(options), std::move(host)));
-  runtime.roster.add(model->checkup_.label(), model, model->checkup_.has_bulletins());
+  runtime.models.add(model->reporter_.label(), model, model->reporter_.has_stats_files());
   return model;
 }
 
@@ -44,14 +44,14 @@ void ModelState::note_first_run() {
     log_.info("kernel_cache is auto, and no plan that was loaded recorded a value");
     bound_kernel_caches(member_.limits, runtime().system, log_);
   }
-  checkup_.note_first_run();
+  reporter_.note_first_run();
 }
 
 void ModelState::adopt_loaded(std::span<const std::shared_ptr<const Schedule>> schedules) {
   builder_->adopt_loaded(schedules);
   std::uint64_t recorded = 0;
   for (const auto& schedule : schedules) {
-    checkup_.health().note_stored(schedule->plan.trace);
+    reporter_.health().note_stored(schedule->plan.trace);
     recorded = std::max(recorded, schedule->plan.trace.kernel_cache);
   }
   if (recorded == 0 || !awaits_kernel_cache_.exchange(false, std::memory_order_relaxed)) return;
@@ -61,13 +61,13 @@ void ModelState::adopt_loaded(std::span<const std::shared_ptr<const Schedule>> s
 }
 
 void ModelState::add_trace(Trace trace) {
-  checkup_.health().note_stored(trace);
+  reporter_.health().note_stored(trace);
   builder_->build_now(std::move(trace));
 }
 
 std::vector<Plan> ModelState::plans_to_store() const {
   std::vector<Plan> all = plans();
-  const std::uint64_t wanted = runtime().roster.kernels().wanted;
+  const std::uint64_t wanted = runtime().models.kernels().wanted;
   for (Plan& plan : all) {
     if (plan.trace.kernels > 0) plan.trace.kernel_cache = wanted;
     if (!options_.name.empty()) plan.trace.model = options_.name;
@@ -89,11 +89,11 @@ void ModelState::warn_if_limit_is_passed() const {
   }
 }
 
-std::shared_ptr<RunState> ModelState::open(Request request) noexcept {
+std::shared_ptr<RunState> ModelState::open(RunShape request) noexcept {
   return open_run(shared_from_this(), std::move(request), Nesting::waits);
 }
 
-RunSetup ModelState::prepare(const Request& request) {
+RunSetup ModelState::prepare(const RunShape& request) {
   if (!has_run_.load(std::memory_order_relaxed) &&
       !has_run_.exchange(true, std::memory_order_relaxed)) {
     note_first_run();
@@ -121,7 +121,7 @@ RunSetup ModelState::prepare(const Request& request) {
 }
 
 // A request gets its own class's plan, or else one from its family's functions, or else another's.
-bool ModelState::choose_plan(const Request& request, RunSetup& setup) {
+bool ModelState::choose_plan(const RunShape& request, RunSetup& setup) {
   std::optional<PlanTable::Choice> own = table_->choose(request);
   const bool must_borrow = !own || own->may_borrow;
   bool traces = own && own->traces;
@@ -151,10 +151,10 @@ bool ModelState::choose_plan(const Request& request, RunSetup& setup) {
   return must_borrow && setup.schedule;
 }
 
-void ModelState::finish(const Request& request, RunReport& run) {
-  lookout_.end(run);
+void ModelState::finish(const RunShape& request, RunReport& run) {
+  observer_.end(run);
   totals_.add(run);
-  checkup_.note_finished(request, run);
+  reporter_.note_finished(request, run);
   if (run.completed && run.was_unpredicted) demands_.note_unpredicted(request, run);
   // A run that lost its place may have put an output in the slot of some other buffer.
   const bool kept_its_place = run.tally.count_of(Deviation::extra_allocation) == 0 &&
@@ -173,7 +173,7 @@ void ModelState::finish(const Request& request, RunReport& run) {
   }
 }
 
-std::optional<std::uint64_t> ModelState::predict(const Request& request) const {
+std::optional<std::uint64_t> ModelState::predict(const RunShape& request) const {
   if (const auto bytes = table_->worst_case_of(request)) return bytes;
   return sizing_->predict(request, table_->precedents_for(request));
 }
@@ -183,7 +183,7 @@ Stats ModelState::stats() const {
   table_->describe(stats);
   sizing_->describe(stats);
   member_.describe(stats);
-  stats.recent_planned_share = checkup_.health().recent_planned_share();
+  stats.recent_planned_share = reporter_.health().recent_planned_share();
   return stats;
 }
 

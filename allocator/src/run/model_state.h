@@ -6,10 +6,10 @@
 
 #include "plans/plan_builder.h"
 #include "plans/plan_table.h"
-#include "run/checkup.h"
 #include "run/demands.h"
-#include "run/lookout.h"
+#include "run/health_reporter.h"
 #include "run/plan_files.h"
+#include "run/run_observer.h"
 #include "run/run_owner.h"
 #include "run/run_state.h"
 #include "run/totals.h"
@@ -19,7 +19,7 @@ namespace memplan::detail {
 /// One model: it gives each run a plan from its table or its sizing, and each trace to its builder.
 /// Thread-safe.
 class ModelState final : public RunOwner,
-                         public Roster::Entry,
+                         public ModelRegistry::Entry,
                          public std::enable_shared_from_this<ModelState> {
  public:
   /// What it needs of LibTorch.
@@ -33,27 +33,27 @@ class ModelState final : public RunOwner,
   static std::shared_ptr<ModelState> make(Runtime& runtime, Options options, Host host);
 
   /// Null if no run can be opened.
-  std::shared_ptr<RunState> open(Request request) noexcept;
+  std::shared_ptr<RunState> open(RunShape request) noexcept;
 
-  RunSetup prepare(const Request& request) override;
-  bool can_predict(const Request& request) const override { return predict(request).has_value(); }
-  void note_start(RunReport& run) noexcept override { lookout_.begin(run); }
-  void note_refusal() override { checkup_.post(true); }
-  void finish(const Request& request, RunReport& run) override;
+  RunSetup prepare(const RunShape& request) override;
+  bool can_predict(const RunShape& request) const override { return predict(request).has_value(); }
+  void note_start(RunReport& run) noexcept override { observer_.begin(run); }
+  void note_refusal() override { reporter_.post(true); }
+  void finish(const RunShape& request, RunReport& run) override;
 
-  Notice notice() const override { return {checkup_.label(), stats(), checkup_.findings()}; }
-  KernelNeeds::Estimate kernels() const override { return checkup_.health().kernels(); }
-  void repost() override { checkup_.repost(); }
+  ModelStatus status() const override { return {reporter_.label(), stats(), reporter_.findings()}; }
+  KernelNeeds::Estimate kernels() const override { return reporter_.health().kernels(); }
+  void repost() override { reporter_.repost(); }
 
   void adopt_loaded(std::span<const std::shared_ptr<const Schedule>> schedules);
   /// Throws Error for a bad trace.
   void add_trace(Trace trace);
 
-  std::optional<std::uint64_t> predict(const Request& request) const;
+  std::optional<std::uint64_t> predict(const RunShape& request) const;
   std::vector<Plan> plans() const { return table_->plans(); }
   std::vector<Plan> plans_to_store() const;
   Stats stats() const;
-  Explanation explain() const { return checkup_.explain(); }
+  Explanation explain() const { return reporter_.explain(); }
 
   const Options& options() const { return options_; }
   PlanBuilder& builder() { return *builder_; }
@@ -65,7 +65,7 @@ class ModelState final : public RunOwner,
   void note_first_run();
   void warn_if_limit_is_passed() const;
   /// Sets the plan and the tracing of `setup`. True if that plan was not made for this class.
-  bool choose_plan(const Request& request, RunSetup& setup);
+  bool choose_plan(const RunShape& request, RunSetup& setup);
 
   const Options options_;
   const Host host_;
@@ -77,8 +77,8 @@ class ModelState final : public RunOwner,
   Demands demands_;
   PlanFiles files_;
   Totals totals_;
-  Lookout lookout_;
-  Checkup checkup_;
+  RunObserver observer_;
+  HealthReporter reporter_;
   // Relaxed: neither publishes data.
   std::atomic<bool> has_run_{false};
   std::atomic<bool> awaits_kernel_cache_;

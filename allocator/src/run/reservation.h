@@ -6,7 +6,7 @@
 
 #include "limit/gate.h"
 #include "memplan/error.h"
-#include "sizing/request.h"
+#include "sizing/run_shape.h"
 
 namespace memplan::detail {
 
@@ -20,7 +20,7 @@ class Interrupted : public Error {
 /// MemoryLimitError if the run is refused, or Interrupted.
 class Reservation {
  public:
-  Reservation(Gate::Member& member, const Request& request) : member_(member), request_(request) {}
+  Reservation(Gate::Member& member, const RunShape& request) : member_(member), request_(request) {}
   Reservation(const Reservation&) = delete;
   Reservation& operator=(const Reservation&) = delete;
   ~Reservation();
@@ -46,7 +46,7 @@ class Reservation {
 
   Gate::Member& member_;
   Gate& gate_ = member_.gate();
-  const Request& request_;
+  const RunShape& request_;
   Gate::Ticket ticket_;
   std::uint64_t unpooled_bytes_ = 0;
 };

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <exception>
 
-#include "run/lookout.h"
+#include "run/run_observer.h"
 #include "run/thread_runs.h"
 
 namespace memplan::detail {

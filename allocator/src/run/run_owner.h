@@ -8,7 +8,7 @@
 #include "replay/scale.h"
 #include "run/recorder.h"
 #include "run/runtime.h"
-#include "sizing/request.h"
+#include "sizing/run_shape.h"
 
 namespace memplan::detail {
 
@@ -35,16 +35,16 @@ class RunOwner {
   std::uint64_t pool_budget() const { return subscription_.budget(); }
 
   /// Called on the run's thread as it starts.
-  virtual RunSetup prepare(const Request& request) = 0;
+  virtual RunSetup prepare(const RunShape& request) = 0;
   /// Whether prepare() would now know the demand of a request that is waiting.
-  virtual bool can_predict(const Request& /*request*/) const { return false; }
+  virtual bool can_predict(const RunShape& /*request*/) const { return false; }
   /// Called on the run's thread once it is past the gate.
   virtual void note_start(RunReport& /*run*/) noexcept {}
   /// Called as a run that was refused its start is closed. What it throws is dropped.
   virtual void note_refusal() {}
   /// Called once for each run that started, on the thread that closes it. What it throws is
   /// dropped.
-  virtual void finish(const Request& request, RunReport& run) = 0;
+  virtual void finish(const RunShape& request, RunReport& run) = 0;
 
  private:
   Runtime& runtime_;

@@ -18,7 +18,7 @@ constexpr std::uint64_t max_ordinary_bytes = 256 << 10;
 
 }  // namespace
 
-RunState::RunState(std::shared_ptr<RunOwner> owner, Request request)
+RunState::RunState(std::shared_ptr<RunOwner> owner, RunShape request)
     : runtime_(owner->runtime()),
       owner_identity_(owner.get()),
       owner_(std::move(owner)),

@@ -19,7 +19,7 @@ namespace memplan::detail {
 /// close_from_elsewhere(). Once it has ended it serves nothing.
 class RunState {
  public:
-  RunState(std::shared_ptr<RunOwner> owner, Request request);
+  RunState(std::shared_ptr<RunOwner> owner, RunShape request);
 
   /// Asks the owner what to do, waits at the gate and leases the arena. If it throws, the run has
   /// not started.
@@ -115,7 +115,7 @@ class RunState {
   Runtime& runtime_;
   const void* const owner_identity_;
   std::shared_ptr<RunOwner> owner_;
-  const Request request_;
+  const RunShape request_;
   std::optional<Reservation> reservation_;  // It refers to the two above.
   std::optional<Recorder> recorder_;
   std::unordered_map<const void*, Unplanned> unplanned_;

@@ -2,8 +2,8 @@
 
 #include "base/background_thread.h"
 #include "base/system.h"
-#include "health/roster.h"
 #include "limit/gate.h"
+#include "observe/model_registry.h"
 #include "pool/pool.h"
 #include "pool/upkeep.h"
 
@@ -16,17 +16,17 @@ struct Runtime {
         pool(system, [this] { upkeep.note_growth(); }),
         upkeep(system, pool, [this] { background.wake(); }),
         gate(system, pool),
-        roster(system),
+        models(system),
         background(
             system,
-            [this] { return std::min({upkeep.do_what_is_due(), gate.watch(), roster.repost()}); },
+            [this] { return std::min({upkeep.do_what_is_due(), gate.watch(), models.repost()}); },
             at_exit) {}
 
   System& system;
   Pool pool;
   Upkeep upkeep;
   Gate gate;
-  Roster roster;
+  ModelRegistry models;
   BackgroundThread background;  // Last, so that it stops before the others go.
 };
 

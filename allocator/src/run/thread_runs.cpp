@@ -90,7 +90,7 @@ RunState* current_run() noexcept {
   return innermost_run;
 }
 
-std::shared_ptr<RunState> open_run(std::shared_ptr<RunOwner> owner, Request request,
+std::shared_ptr<RunState> open_run(std::shared_ptr<RunOwner> owner, RunShape request,
                                    Nesting nesting) noexcept try {
   if (thread_is_exiting) return nullptr;
   RunStack& stack = run_stack();

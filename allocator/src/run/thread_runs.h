@@ -22,7 +22,7 @@ enum class Nesting : std::uint8_t {
 };
 
 /// Null if the thread is exiting or the heap is exhausted.
-std::shared_ptr<RunState> open_run(std::shared_ptr<RunOwner> owner, Request request,
+std::shared_ptr<RunState> open_run(std::shared_ptr<RunOwner> owner, RunShape request,
                                    Nesting nesting) noexcept;
 
 /// Any thread may call this, in any order, once for each run.

@@ -21,13 +21,13 @@ constexpr std::size_t confirming_samples = 1;
 
 Family::Samples sorted_by_size(Family::Samples samples) {
   std::ranges::sort(samples, {}, [](const auto& sample) {
-    return std::pair(~sample->peak_bytes, Request(sample->plan.trace).identity());
+    return std::pair(~sample->peak_bytes, RunShape(sample->plan.trace).identity());
   });
   return samples;
 }
 
 Variables variables_of(const Family::Samples& samples) {
-  std::vector<Request> requests;
+  std::vector<RunShape> requests;
   requests.reserve(samples.size());
   std::vector<Dims> shapes;
   for (const auto& sample : samples)
@@ -40,7 +40,7 @@ Variables variables_of(const Family::Samples& samples) {
 Family::Family(Samples samples, const Family* earlier)
     : samples_(sorted_by_size(std::move(samples))), variables_(variables_of(samples_)) {
   for (const auto& sample : samples_) {
-    learned_.push_back(place(variables_.project(Request(sample->plan.trace).dims())));
+    learned_.push_back(place(variables_.project(RunShape(sample->plan.trace).dims())));
   }
   if (variables_.count() == 0 || variables_.count() > max_variables) return;
   learn();
@@ -63,7 +63,7 @@ double Family::distance(const Sample& one, const Sample& other) {
   return sum;
 }
 
-std::optional<Family::Sample> Family::locate(const Request& request) const {
+std::optional<Family::Sample> Family::locate(const RunShape& request) const {
   std::optional<Point> point = variables_.locate(request.dims());
   return point ? std::optional(place(*std::move(point))) : std::nullopt;
 }
@@ -152,7 +152,7 @@ std::vector<std::uint64_t> Family::sizes_of(std::size_t sample,
   return sizes;
 }
 
-std::optional<Family::Forecast> Family::forecast(const Request& request) const {
+std::optional<Family::Forecast> Family::forecast(const RunShape& request) const {
   const std::optional<Sample> target = locate(request);
   if (!target) return {};
   const std::vector<double> form_values = functions_.forms_at(target->point);
@@ -165,7 +165,7 @@ std::optional<Family::Forecast> Family::forecast(const Request& request) const {
                   totals_ ? std::optional(values[totals_->bound_bytes]) : std::nullopt};
 }
 
-std::optional<std::uint64_t> Family::peak_bytes(const Request& request) const {
+std::optional<std::uint64_t> Family::peak_bytes(const RunShape& request) const {
   const std::optional<Sample> target = locate(request);
   if (!target || samples_.size() < 1 + variables_.rank() + confirming_samples) return {};
   // Where the same sizes are 1 as in a sample, what differs is the strides.

@@ -37,9 +37,9 @@ class Family {
   const Samples& samples() const { return samples_; }
 
   /// Both are empty if the samples give no basis for the request.
-  std::optional<Forecast> forecast(const Request& request) const;
+  std::optional<Forecast> forecast(const RunShape& request) const;
   /// With outputs. It also needs more samples than any function can fit by chance.
-  std::optional<std::uint64_t> peak_bytes(const Request& request) const;
+  std::optional<std::uint64_t> peak_bytes(const RunShape& request) const;
 
  private:
   struct Sample {
@@ -65,7 +65,7 @@ class Family {
 
   Sample place(Point point) const;
   static double distance(const Sample& one, const Sample& other);
-  std::optional<Sample> locate(const Request& request) const;
+  std::optional<Sample> locate(const RunShape& request) const;
   std::optional<std::size_t> nearest(const Sample& target, std::uint64_t unit_dims,
                                      Side side) const;
   std::optional<std::size_t> likeliest(const Sample& target, std::uint64_t unit_dims,

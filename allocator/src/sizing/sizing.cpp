@@ -50,7 +50,7 @@ bool Sizing::is_young(const Family& family) const {
   return family.samples().size() < std::min<std::uint64_t>(samples_of_warm_up, max_plans_);
 }
 
-Sizing::Offer Sizing::offer(const Request& request) {
+Sizing::Offer Sizing::offer(const RunShape& request) {
   Lock lock(mutex_);
   auto found = families_.find(key_of(request));
   const bool is_own = found != families_.end();
@@ -77,7 +77,7 @@ Sizing::Offer Sizing::offer(const Request& request) {
   return offer;
 }
 
-Sizing::Offer Sizing::derive(const Request& request, const Family& family) try {
+Sizing::Offer Sizing::derive(const RunShape& request, const Family& family) try {
   std::optional<Family::Forecast> forecast = family.forecast(request);
   if (!forecast) return {};
   Offer offer{lay_out(*forecast)};
@@ -102,7 +102,7 @@ Sizing::Offer Sizing::derive(const Request& request, const Family& family) try {
   return {};  // The sizes are past the limits of any plan.
 }
 
-bool Sizing::observe(const Request& request, const RunReport& run) {
+bool Sizing::observe(const RunShape& request, const RunReport& run) {
   const std::lock_guard guard(mutex_);
   const auto found = families_.find(key_of(request));
   if (found == families_.end()) return true;
@@ -124,7 +124,7 @@ bool Sizing::observe(const Request& request, const RunReport& run) {
   return is_poor;
 }
 
-void Sizing::note_tightening(const Request& request, bool succeeded) {
+void Sizing::note_tightening(const RunShape& request, bool succeeded) {
   const std::lock_guard guard(mutex_);
   if (succeeded) {
     std::erase_if(recent_,
@@ -151,11 +151,11 @@ void Sizing::relearn(std::uint64_t ticket,
                      const std::vector<std::shared_ptr<const Schedule>>& schedules) {
   std::map<FamilyKey, Family::Samples> groups;
   for (const auto& schedule : schedules) {
-    const Request request(schedule->plan.trace);
+    const RunShape request(schedule->plan.trace);
     if (!request.has_dims()) continue;
     Family::Samples& group = groups[key_of(request)];
     // Equal hashes are no proof of that.
-    if (group.empty() || Request(group[0]->plan.trace).dims().size() == request.dims().size()) {
+    if (group.empty() || RunShape(group[0]->plan.trace).dims().size() == request.dims().size()) {
       group.push_back(schedule);
     }
   }
@@ -184,7 +184,7 @@ void Sizing::relearn(std::uint64_t ticket,
   }
 }
 
-std::optional<std::uint64_t> Sizing::predict(const Request& request,
+std::optional<std::uint64_t> Sizing::predict(const RunShape& request,
                                              std::vector<Precedent> precedents) const {
   Lock lock(mutex_);
   const auto found = families_.find(key_of(request));
@@ -195,7 +195,7 @@ std::optional<std::uint64_t> Sizing::predict(const Request& request,
   if (!peak) return {};
   if (entry.worst.held_bytes > 0) {
     // Later samples may have explained it.
-    const auto expected = entry.family->peak_bytes(Request(entry.worst_shape, request.threads));
+    const auto expected = entry.family->peak_bytes(RunShape(entry.worst_shape, request.threads));
     if (expected < entry.worst.held_bytes)
       precedents.push_back({entry.worst.held_bytes, expected.value_or(1)});
   }

@@ -33,12 +33,12 @@ class Sizing {
 
   explicit Sizing(std::uint64_t max_plans) : max_plans_(max_plans) {}
 
-  Offer offer(const Request& request);
+  Offer offer(const RunShape& request);
 
   /// Learns from a completed run that followed an offer. True if its trace would teach more.
-  bool observe(const Request& request, const RunReport& run);
+  bool observe(const RunShape& request, const RunReport& run);
   /// Says what came of an offer's `loose`.
-  void note_tightening(const Request& request, bool succeeded);
+  void note_tightening(const RunShape& request, bool succeeded);
 
   /// The same `ticket` goes to relearn(), with the schedules as they are after this call.
   std::uint64_t take_ticket();
@@ -46,7 +46,7 @@ class Sizing {
   void relearn(std::uint64_t ticket, const std::vector<std::shared_ptr<const Schedule>>& schedules);
 
   /// With outputs and margins. `precedents` are those of the family's traced shapes.
-  std::optional<std::uint64_t> predict(const Request& request,
+  std::optional<std::uint64_t> predict(const RunShape& request,
                                        std::vector<Precedent> precedents) const;
 
   /// Counts the largest plan that it has made.
@@ -68,9 +68,9 @@ class Sizing {
     std::shared_ptr<const Schedule> schedule;
   };
 
-  static FamilyKey key_of(const Request& request) { return {request.family(), request.threads}; }
+  static FamilyKey key_of(const RunShape& request) { return {request.family(), request.threads}; }
   bool is_young(const Family& family) const;
-  Offer derive(const Request& request, const Family& family);
+  Offer derive(const RunShape& request, const Family& family);
   std::shared_ptr<const Family> family_of(const FamilyKey& key) const;
 
   const std::uint64_t max_plans_;

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "sizing/request.h"
+#include "sizing/run_shape.h"
 
 namespace memplan::detail {
 

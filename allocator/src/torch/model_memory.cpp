@@ -8,7 +8,7 @@
 #include "memplan/metrics.h"
 #include "memplan/torch_compat.h"
 #include "operator_names.h"
-#include "request.h"
+#include "read_inputs.h"
 #include "run/model_state.h"
 
 namespace memplan {
@@ -28,7 +28,7 @@ detail::ModelState::Host libtorch() {
 
 std::shared_ptr<detail::RunState> open_model_run(detail::ModelState& model, Inputs inputs) {
   if (!model.options().enabled) return nullptr;
-  return model.open(detail::request_of(inputs));
+  return model.open(detail::read_inputs(inputs));
 }
 
 }  // namespace
@@ -60,7 +60,7 @@ Run ModelMemory::run() {
 }
 
 std::optional<std::uint64_t> ModelMemory::predict(Inputs inputs) const {
-  return state_->predict(detail::request_of(inputs));
+  return state_->predict(detail::read_inputs(inputs));
 }
 
 void ModelMemory::wait_for_plans() {
@@ -115,8 +115,8 @@ std::vector<Plan> detail::plans_to_store(const ModelMemory& memory) {
 std::string prometheus_metrics() {
   const char* const folder = std::getenv(detail::metrics_folder_variable);
   return detail::format_metrics(folder != nullptr && *folder != '\0'
-                                    ? detail::Bulletin::read_all(folder, true)
-                                    : detail::process_runtime().roster.notices());
+                                    ? detail::SharedStatsFile::read_all(folder, true)
+                                    : detail::process_runtime().models.statuses());
 }
 
 }  // namespace memplan

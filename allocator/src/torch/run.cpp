@@ -50,7 +50,7 @@ void detail::park_background_thread() {
   if (!runtime.background.park()) return;
   runtime.pool.set_unattended(true);
   runtime.pool.trim();
-  runtime.roster.repost_now();
+  runtime.models.repost_now();
 }
 
 }  // namespace memplan

@@ -3,7 +3,7 @@
 #include "base/options.h"
 #include "memplan/error.h"
 #include "operator_names.h"
-#include "request.h"
+#include "read_inputs.h"
 #include "run/thread_runs.h"
 
 namespace memplan {
@@ -14,12 +14,12 @@ class TracingAllocator::Owner final : public detail::RunOwner {
       : RunOwner(detail::process_runtime(), detail::resolve_options({})),
         options_(std::move(options)) {}
 
-  detail::RunSetup prepare(const detail::Request& /*request*/) override {
+  detail::RunSetup prepare(const detail::RunShape& /*request*/) override {
     return {.max_trace_events = options_.max_events,
             .origins = detail::watch_operators(options_.module_name)};
   }
 
-  void finish(const detail::Request& request, detail::RunReport& run) override {
+  void finish(const detail::RunShape& request, detail::RunReport& run) override {
     const std::lock_guard guard(mutex_);
     trace_.reset();
     if (!run.completed) {
@@ -50,7 +50,7 @@ TracingAllocator::TracingAllocator(TraceOptions options)
     : owner_(std::make_shared<Owner>(std::move(options))) {}
 
 Run TracingAllocator::run(Inputs inputs) {
-  return Run(detail::open_run(owner_, detail::request_of(inputs), detail::Nesting::starts));
+  return Run(detail::open_run(owner_, detail::read_inputs(inputs), detail::Nesting::starts));
 }
 
 Trace TracingAllocator::trace() const {

@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "replay/run_report.h"
-#include "sizing/request.h"
+#include "sizing/run_shape.h"
 
 namespace memplan::detail {
 
@@ -39,7 +39,7 @@ inline std::uint64_t bytes_of(const Tally& tally) {
 }
 
 /// The worst that a completed run shows. `signs` are from its model's latest traced run.
-std::optional<Symptom> symptom_of(const Request& request, const RunReport& run,
+std::optional<Symptom> symptom_of(const RunShape& request, const RunReport& run,
                                   const OperatorSigns& signs, std::uint64_t max_trace_events);
 
 }  // namespace memplan::detail

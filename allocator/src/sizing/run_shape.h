@@ -15,15 +15,15 @@ using Dims = std::span<const std::int64_t>;
 
 /// What is known of a request before it runs. It is an InputShape in a form that needs no heap for
 /// a few tensors.
-class Request {
+class RunShape {
  public:
   /// Larger dimensions are cut to this, so that sums of them cannot overflow.
   static constexpr std::int64_t max_dim = std::int64_t{1} << 48;
 
-  Request() = default;
+  RunShape() = default;
   /// It must not outlive a shape that lists tensors.
-  Request(const InputShape& shape, int its_threads);
-  explicit Request(const Trace& trace) : Request(trace.shape, trace.environment.threads) {}
+  RunShape(const InputShape& shape, int its_threads);
+  explicit RunShape(const Trace& trace) : RunShape(trace.shape, trace.environment.threads) {}
 
   /// `dtype` must outlive the request.
   void add_tensor(std::string_view dtype, Dims sizes);

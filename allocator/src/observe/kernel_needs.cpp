@@ -1,4 +1,4 @@
-#include "health/kernel_needs.h"
+#include "observe/kernel_needs.h"
 
 #include <algorithm>
 

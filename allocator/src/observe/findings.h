@@ -2,10 +2,10 @@
 
 #include <vector>
 
-#include "health/health.h"
 #include "limit/gate.h"
 #include "memplan/explanation.h"
 #include "memplan/options.h"
+#include "observe/health.h"
 
 namespace memplan::detail {
 

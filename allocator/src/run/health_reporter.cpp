@@ -1,11 +1,11 @@
-#include "run/checkup.h"
+#include "run/health_reporter.h"
 
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
 
-#include "health/account.h"
 #include "limit/kernel_cache.h"
+#include "observe/account.h"
 
 namespace memplan::detail {
 namespace {
@@ -22,35 +22,35 @@ std::vector<Finding> findings_of(std::vector<Diagnosis> all) {
 
 }  // namespace
 
-Checkup::Checkup(Runtime& runtime, const Options& options, const Gate::Member& member,
-                 std::function<Stats()> read_stats)
+HealthReporter::HealthReporter(Runtime& runtime, const Options& options, const Gate::Member& member,
+                               std::function<Stats()> read_stats)
     : runtime_(runtime),
       options_(options),
       member_(member),
       read_stats_(std::move(read_stats)),
       log_(options),
       health_(options.max_trace_events),
-      label_(runtime.roster.reserve(name_in(options))) {
+      label_(runtime.models.reserve(name_in(options))) {
   for (const char* variable : {exec_folder_variable, metrics_folder_variable}) {
     const char* const folder = std::getenv(variable);
     if (folder != nullptr && *folder != '\0') {
-      bulletins_.emplace_back(std::filesystem::absolute(folder), label_, log_);
+      stats_files_.emplace_back(std::filesystem::absolute(folder), label_, log_);
     }
   }
 }
 
-Checkup::~Checkup() {
-  runtime_.roster.remove(label_);
+HealthReporter::~HealthReporter() {
+  runtime_.models.remove(label_);
 }
 
-void Checkup::note_first_run() {
+void HealthReporter::note_first_run() {
   before_first_run_.store(resident_outside(runtime_.pool) + runtime_.pool.unwritten_bytes(),
                           std::memory_order_relaxed);
   kernel_capacity_.store(kernel_cache_in_force().value_or(KernelNeeds::full_cache),
                          std::memory_order_relaxed);
 }
 
-void Checkup::note_finished(const Request& request, const RunReport& run) {
+void HealthReporter::note_finished(const RunShape& request, const RunReport& run) {
   if (!run.completed) return post(false);
   const auto [runs, cause] = health_.add(request, run);
   const bool ends_window = runs % Health::runs_in_window == 0;
@@ -67,7 +67,7 @@ void Checkup::note_finished(const Request& request, const RunReport& run) {
   post(is_routine || std::has_single_bit(runs));
 }
 
-void Checkup::warn_if_lasting(const std::vector<Diagnosis>& all, std::uint64_t runs) {
+void HealthReporter::warn_if_lasting(const std::vector<Diagnosis>& all, std::uint64_t runs) {
   const auto serious =
       std::ranges::find_if(all, [](const Diagnosis& one) { return one.patience.has_value(); });
   std::uint64_t since = serious_since_.load(std::memory_order_relaxed);
@@ -80,37 +80,37 @@ void Checkup::warn_if_lasting(const std::vector<Diagnosis>& all, std::uint64_t r
   }
 }
 
-void Checkup::post(bool with_findings) {
-  if (bulletins_.empty()) return;
+void HealthReporter::post(bool with_findings) {
+  if (stats_files_.empty()) return;
   const Stats stats = read_stats_();
   const std::vector<Finding> found = with_findings ? findings() : std::vector<Finding>();
-  for (Bulletin& bulletin : bulletins_) bulletin.post(stats, with_findings ? &found : nullptr);
+  for (SharedStatsFile& file : stats_files_) file.post(stats, with_findings ? &found : nullptr);
 }
 
-void Checkup::repost() {
-  if (std::ranges::any_of(bulletins_, &Bulletin::is_in_use)) post(true);
+void HealthReporter::repost() {
+  if (std::ranges::any_of(stats_files_, &SharedStatsFile::is_in_use)) post(true);
 }
 
-std::vector<Diagnosis> Checkup::diagnoses() const {
+std::vector<Diagnosis> HealthReporter::diagnoses() const {
   Circumstances circumstances{runtime_.pool.usage(), member_.shortfall()};
   const std::uint64_t before = before_first_run_.load(std::memory_order_relaxed);
   if (before > 0 && health_.kernels().made > 0) {
-    circumstances.kernels = runtime_.roster.kernels();
+    circumstances.kernels = runtime_.models.kernels();
     circumstances.kernel_capacity = kernel_capacity_.load(std::memory_order_relaxed);
     circumstances.growth_outside_pool = less(resident_outside(runtime_.pool), before);
   }
   return diagnose(options_, health_.summary(), circumstances);
 }
 
-std::vector<Finding> Checkup::findings() const {
+std::vector<Finding> HealthReporter::findings() const {
   return findings_of(diagnoses());
 }
 
-Explanation Checkup::explain() const {
+Explanation HealthReporter::explain() const {
   const std::uint64_t before = before_first_run_.load(std::memory_order_relaxed);
   return {name_in(options_),
           account_of(runtime_.pool, before > 0 ? std::optional(before) : std::nullopt), findings(),
-          runtime_.roster.kernels().wanted};
+          runtime_.models.kernels().wanted};
 }
 
 }  // namespace memplan::detail

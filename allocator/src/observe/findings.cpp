@@ -1,4 +1,4 @@
-#include "health/findings.h"
+#include "observe/findings.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,4 +1,4 @@
-#include "health/causes.h"
+#include "observe/causes.h"
 
 #include <algorithm>
 #include <array>
@@ -18,7 +18,7 @@ bool sizes_by_values(std::string_view op) {
 }
 
 // Loops and bands leave slots unused on purpose.
-std::uint64_t unused_slot_bytes(const Request& request, const RunReport& run) {
+std::uint64_t unused_slot_bytes(const RunShape& request, const RunReport& run) {
   if (!run.replayed || run.schedule->may_loop || !run.schedule->visits.empty()) return 0;
   if (!run.schedule->is_derived && run.schedule->plan.trace.shape.sizes != request.digest.sizes) {
     return 0;
@@ -27,7 +27,7 @@ std::uint64_t unused_slot_bytes(const Request& request, const RunReport& run) {
 }
 
 // A run that only needs less than its slots deviates nowhere, so the plan's operators must tell.
-Symptom why_sizes_vary(const Request& request, const RunReport& run, std::uint64_t bytes) {
+Symptom why_sizes_vary(const RunShape& request, const RunReport& run, std::uint64_t bytes) {
   const bool sees_all = request.has_dims() && !request.has_unread_values;
   const Trace* const trace = run.replayed ? &run.schedule->plan.trace
                              : run.trace  ? &*run.trace
@@ -43,7 +43,7 @@ Symptom why_sizes_vary(const Request& request, const RunReport& run, std::uint64
           op};
 }
 
-std::optional<Symptom> symptom_of_plan(const Request& request, const RunReport& run,
+std::optional<Symptom> symptom_of_plan(const RunShape& request, const RunReport& run,
                                        std::uint64_t max_trace_events) {
   const Tally& tally = run.tally;
   const std::uint64_t stray = tally.stray_bytes();
@@ -65,7 +65,7 @@ std::optional<Symptom> symptom_of_plan(const Request& request, const RunReport& 
 
 }  // namespace
 
-std::optional<Symptom> symptom_of(const Request& request, const RunReport& run,
+std::optional<Symptom> symptom_of(const RunShape& request, const RunReport& run,
                                   const OperatorSigns& signs, std::uint64_t max_trace_events) {
   std::optional<Symptom> worst = symptom_of_plan(request, run, max_trace_events);
   const auto consider = [&](bool holds, Cause cause, std::uint64_t bytes) {

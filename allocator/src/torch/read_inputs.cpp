@@ -1,4 +1,4 @@
-#include "request.h"
+#include "read_inputs.h"
 
 #include <ATen/Parallel.h>
 #include <ATen/core/Dict.h>
@@ -47,7 +47,7 @@ std::string_view name_of(caffe2::TypeMeta dtype) {
 // Saved plans hold the digest, so it uses nothing that varies between processes or versions.
 class Digest {
  public:
-  Request request;
+  RunShape request;
 
   template <class Values>
   void add_all(const Values& values, int depth) {
@@ -139,7 +139,7 @@ class Digest {
 
 }  // namespace
 
-Request request_of(Inputs inputs) {
+RunShape read_inputs(Inputs inputs) {
   Digest digest;
   digest.add_all(inputs, 0);
   digest.request.threads = at::get_num_threads();

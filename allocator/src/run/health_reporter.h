@@ -5,31 +5,31 @@
 #include <list>
 #include <string>
 
-#include "health/bulletin.h"
-#include "health/findings.h"
-#include "health/health.h"
+#include "observe/findings.h"
+#include "observe/health.h"
+#include "observe/shared_stats_file.h"
 #include "run/runtime.h"
 
 namespace memplan::detail {
 
-/// Says how one model fares: on request, in its bulletins, and in one warning. Thread-safe.
-class Checkup {
+/// Says how one model fares: on request, in its statistics files, and in one warning. Thread-safe.
+class HealthReporter {
  public:
   /// All of them outlive it.
-  Checkup(Runtime& runtime, const Options& options, const Gate::Member& member,
-          std::function<Stats()> read_stats);
-  Checkup(const Checkup&) = delete;
-  Checkup& operator=(const Checkup&) = delete;
-  ~Checkup();
+  HealthReporter(Runtime& runtime, const Options& options, const Gate::Member& member,
+                 std::function<Stats()> read_stats);
+  HealthReporter(const HealthReporter&) = delete;
+  HealthReporter& operator=(const HealthReporter&) = delete;
+  ~HealthReporter();
 
   Health& health() { return health_; }
   const Health& health() const { return health_; }
   const std::string& label() const { return label_; }
-  bool has_bulletins() const { return !bulletins_.empty(); }
+  bool has_stats_files() const { return !stats_files_.empty(); }
 
   void note_first_run();
-  void note_finished(const Request& request, const RunReport& run);
-  /// Brings the bulletins up to date.
+  void note_finished(const RunShape& request, const RunReport& run);
+  /// Brings the statistics files up to date.
   void post(bool with_findings);
   void repost();
 
@@ -46,7 +46,7 @@ class Checkup {
   const std::function<Stats()> read_stats_;
   const Log log_;
   Health health_;
-  std::list<Bulletin> bulletins_;
+  std::list<SharedStatsFile> stats_files_;
 
   // Relaxed: each stands alone, and a stale one only delays a warning.
   std::atomic<std::uint64_t> before_first_run_{0};

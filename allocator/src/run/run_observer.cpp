@@ -1,4 +1,4 @@
-#include "run/lookout.h"
+#include "run/run_observer.h"
 
 namespace memplan::detail {
 namespace {
@@ -10,7 +10,7 @@ constexpr double idle_share = 0.5;
 
 }  // namespace
 
-void Lookout::begin(RunReport& run) noexcept {
+void RunObserver::begin(RunReport& run) noexcept {
   Elsewhere::thread_opens_runs = true;
   Surroundings::Start& start = run.surroundings.start;
   start.thread = system_.thread_id();
@@ -24,7 +24,7 @@ void Lookout::begin(RunReport& run) noexcept {
   start.cpu_time = system_.cpu_time_of(start.thread);
 }
 
-void Lookout::end(RunReport& run) noexcept {
+void RunObserver::end(RunReport& run) noexcept {
   Surroundings& seen = run.surroundings;
   const Surroundings::Start& start = seen.start;
   seen.recorded_gradients = signs_.autograd_nodes != nullptr &&

@@ -1,4 +1,4 @@
-#include "health/health.h"
+#include "observe/health.h"
 
 #include <algorithm>
 
@@ -11,7 +11,7 @@ constexpr std::uint64_t windows_of_piling = 3;
 
 }  // namespace
 
-Health::Progress Health::add(const Request& request, const RunReport& run) {
+Health::Progress Health::add(const RunShape& request, const RunReport& run) {
   const std::lock_guard guard(mutex_);
   if (run.signs) signs_ = *run.signs;
   kernels_.note_kernels_of_a_shape(signs_.kernels);
@@ -48,7 +48,7 @@ void Health::note_stored(const Trace& trace) {
   kernels_.note_kernels_of_a_shape(trace.kernels);
   kernels_.note_stored(trace.kernel_cache);
   // A sample that no traffic came with may well repeat.
-  if (trace.kernel_cache == 0) kernels_.note_run(Request(trace).identity());
+  if (trace.kernel_cache == 0) kernels_.note_run(RunShape(trace).identity());
 }
 
 Health::Summary Health::summary() const {

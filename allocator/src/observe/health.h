@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "base/fork_safe_mutex.h"
-#include "health/causes.h"
-#include "health/kernel_needs.h"
+#include "observe/causes.h"
+#include "observe/kernel_needs.h"
 
 namespace memplan::detail {
 
@@ -48,7 +48,7 @@ class Health {
     std::optional<Cause> cause;  ///< Of this run.
   };
   /// For a completed run.
-  Progress add(const Request& request, const RunReport& run);
+  Progress add(const RunShape& request, const RunReport& run);
   /// After every runs_in_window runs: what tensors now hold in the pool.
   void note_held(std::uint64_t bytes);
   void note_stored(const Trace& trace);

@@ -29,9 +29,9 @@ struct HostSigns {
 };
 
 /// Notes what goes on around one model's runs. Thread-safe.
-class Lookout {
+class RunObserver {
  public:
-  Lookout(System& system, HostSigns signs) : system_(system), signs_(signs) {}
+  RunObserver(System& system, HostSigns signs) : system_(system), signs_(signs) {}
 
   /// On the run's thread. end() must follow.
   void begin(RunReport& run) noexcept;

@@ -6,7 +6,7 @@
 namespace memplan::detail {
 
 /// Its shape is all zeros if there are no inputs.
-Request request_of(Inputs inputs);
+RunShape read_inputs(Inputs inputs);
 
 Environment current_environment();
 

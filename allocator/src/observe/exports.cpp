@@ -5,8 +5,8 @@
 
 #include "base/log.h"
 #include "base/units.h"
-#include "health/health_json.h"
 #include "memplan/stats.h"
+#include "observe/health_json.h"
 
 namespace memplan {
 

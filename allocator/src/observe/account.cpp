@@ -1,4 +1,4 @@
-#include "health/account.h"
+#include "observe/account.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "health/roster.h"
+#include "observe/model_registry.h"
 
 #include <algorithm>
 
@@ -10,7 +10,7 @@ constexpr Seconds repost_interval{1};
 
 }  // namespace
 
-std::string Roster::reserve(const std::string& name) {
+std::string ModelRegistry::reserve(const std::string& name) {
   const std::lock_guard guard(mutex_);
   std::string label = name;
   for (int copy = 2; !entries_.try_emplace(label).second; ++copy) {
@@ -19,19 +19,20 @@ std::string Roster::reserve(const std::string& name) {
   return label;
 }
 
-void Roster::add(const std::string& label, std::weak_ptr<Entry> entry, bool has_bulletins) {
-  if (has_bulletins) has_bulletins_.store(true, std::memory_order_relaxed);
+void ModelRegistry::add(const std::string& label, std::weak_ptr<Entry> entry,
+                        bool has_stats_files) {
+  if (has_stats_files) has_stats_files_.store(true, std::memory_order_relaxed);
   const std::lock_guard guard(mutex_);
   entries_.at(label) = std::move(entry);
 }
 
-void Roster::remove(const std::string& label) {
+void ModelRegistry::remove(const std::string& label) {
   const std::lock_guard guard(mutex_);
   entries_.erase(label);
 }
 
 // A model may end with the last of these, which must not happen under the lock.
-std::vector<std::shared_ptr<Roster::Entry>> Roster::entries() const {
+std::vector<std::shared_ptr<ModelRegistry::Entry>> ModelRegistry::entries() const {
   std::vector<std::shared_ptr<Entry>> live;
   const std::lock_guard guard(mutex_);
   live.reserve(entries_.size());
@@ -41,13 +42,13 @@ std::vector<std::shared_ptr<Roster::Entry>> Roster::entries() const {
   return live;
 }
 
-std::vector<Notice> Roster::notices() const {
-  std::vector<Notice> notices;
-  for (const auto& entry : entries()) notices.push_back(entry->notice());
-  return notices;
+std::vector<ModelStatus> ModelRegistry::statuses() const {
+  std::vector<ModelStatus> statuses;
+  for (const auto& entry : entries()) statuses.push_back(entry->status());
+  return statuses;
 }
 
-KernelNeeds::Estimate Roster::kernels() const {
+KernelNeeds::Estimate ModelRegistry::kernels() const {
   KernelNeeds::Estimate sum;
   for (const auto& entry : entries()) {
     const KernelNeeds::Estimate part = entry->kernels();
@@ -59,8 +60,8 @@ KernelNeeds::Estimate Roster::kernels() const {
   return sum;
 }
 
-Seconds Roster::repost() noexcept {
-  if (!has_bulletins_.load(std::memory_order_relaxed)) return Seconds::max();
+Seconds ModelRegistry::repost() noexcept {
+  if (!has_stats_files_.load(std::memory_order_relaxed)) return Seconds::max();
   const Seconds now = system_.now();
   if (now < posted_at_ + repost_interval) return posted_at_ + repost_interval - now;
   posted_at_ = now;
@@ -68,9 +69,9 @@ Seconds Roster::repost() noexcept {
   return repost_interval;
 }
 
-void Roster::repost_now() noexcept try {
+void ModelRegistry::repost_now() noexcept try {
   for (const auto& entry : entries()) entry->repost();
-} catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the last notice stays up.
+} catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the last status stays up.
 }
 
 }  // namespace memplan::detail

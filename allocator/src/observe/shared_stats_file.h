@@ -6,7 +6,7 @@
 
 #include "base/fork_safe_mutex.h"
 #include "base/log.h"
-#include "health/notice.h"
+#include "observe/model_status.h"
 
 namespace memplan::detail {
 
@@ -14,21 +14,21 @@ namespace memplan::detail {
 inline constexpr const char* exec_folder_variable = "MEMPLAN_EXEC_REPORT";
 inline constexpr const char* metrics_folder_variable = "PROMETHEUS_MULTIPROC_DIR";
 
-/// One model's notice in a mapped file, where other processes can read it however this one ends.
+/// One model's status in a mapped file, where other processes can read it however this one ends.
 /// A child of fork() gets a file of its own, and counts from zero. Thread-safe.
-class Bulletin {
+class SharedStatsFile {
  public:
-  Bulletin(std::filesystem::path folder, std::string label, Log log);
-  Bulletin(const Bulletin&) = delete;
-  Bulletin& operator=(const Bulletin&) = delete;
-  ~Bulletin();
+  SharedStatsFile(std::filesystem::path folder, std::string label, Log log);
+  SharedStatsFile(const SharedStatsFile&) = delete;
+  SharedStatsFile& operator=(const SharedStatsFile&) = delete;
+  ~SharedStatsFile();
 
   /// `findings` may be null, for no change. Only the first in a process makes system calls.
   void post(const Stats& stats, const std::vector<Finding>* findings);
   bool is_in_use() const;
 
   /// With `only_live`, it removes those whose model or process has gone.
-  static std::vector<Notice> read_all(const std::filesystem::path& folder, bool only_live);
+  static std::vector<ModelStatus> read_all(const std::filesystem::path& folder, bool only_live);
 
  private:
   struct Page;

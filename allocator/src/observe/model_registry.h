@@ -8,31 +8,31 @@
 
 #include "base/fork_safe_mutex.h"
 #include "base/system.h"
-#include "health/kernel_needs.h"
-#include "health/notice.h"
+#include "observe/kernel_needs.h"
+#include "observe/model_status.h"
 
 namespace memplan::detail {
 
 /// The live models of a process. Thread-safe.
-class Roster {
+class ModelRegistry {
  public:
   class Entry {
    public:
     virtual ~Entry() = default;
-    virtual Notice notice() const = 0;
+    virtual ModelStatus status() const = 0;
     virtual KernelNeeds::Estimate kernels() const = 0;
-    /// Brings its bulletins up to date with what changes between runs.
+    /// Brings its statistics files up to date with what changes between runs.
     virtual void repost() = 0;
   };
 
-  explicit Roster(System& system) : system_(system) {}
+  explicit ModelRegistry(System& system) : system_(system) {}
 
   /// Takes a label that no live model has: the name, or else the name with "#2" and so on.
   std::string reserve(const std::string& name);
-  void add(const std::string& label, std::weak_ptr<Entry> entry, bool has_bulletins);
+  void add(const std::string& label, std::weak_ptr<Entry> entry, bool has_stats_files);
   void remove(const std::string& label);
 
-  std::vector<Notice> notices() const;
+  std::vector<ModelStatus> statuses() const;
   KernelNeeds::Estimate kernels() const;
 
   /// Returns the time until it is due again.
@@ -43,8 +43,8 @@ class Roster {
   std::vector<std::shared_ptr<Entry>> entries() const;
 
   System& system_;
-  std::atomic<bool> has_bulletins_{false};  // Relaxed: it publishes no data.
-  Seconds posted_at_ = Seconds::min();      // Only the background thread uses it.
+  std::atomic<bool> has_stats_files_{false};  // Relaxed: it publishes no data.
+  Seconds posted_at_ = Seconds::min();        // Only the background thread uses it.
 
   mutable ForkSafeMutex mutex_;  // Guards what follows.
   std::map<std::string, std::weak_ptr<Entry>> entries_;

@@ -10,11 +10,11 @@
 namespace memplan::detail {
 
 /// What a model tells the outside of itself.
-struct Notice {
+struct ModelStatus {
   std::string label;  ///< Its name, with a number if another in its process has that too.
   Stats stats;
   std::vector<Finding> findings;
-  int process = 0;  ///< Set if it was read from a bulletin.
+  int process = 0;  ///< Set if it was read from a statistics file.
 };
 
 enum class StatKind : std::uint8_t { counter, gauge };
@@ -32,6 +32,6 @@ void for_each_number(auto visit) {
 }
 
 /// In Prometheus's text format.
-std::string format_metrics(const std::vector<Notice>& notices);
+std::string format_metrics(const std::vector<ModelStatus>& statuses);
 
 }  // namespace memplan::detail

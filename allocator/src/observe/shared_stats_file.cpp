@@ -1,4 +1,4 @@
-#include "health/bulletin.h"
+#include "observe/shared_stats_file.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -10,19 +10,19 @@
 #include <cstring>
 #include <fstream>
 
-#include "health/health_json.h"
+#include "observe/health_json.h"
 
 namespace memplan::detail {
 namespace {
 
-constexpr std::string_view bulletin_prefix = "memplan-bulletin-";
+constexpr std::string_view file_prefix = "memplan-stats-";
 constexpr std::size_t max_label_bytes = 1024;
 
 }  // namespace
 
 // A reader may catch a number before its neighbours change, or notes that are not JSON for a
 // moment.
-struct Bulletin::Page {
+struct SharedStatsFile::Page {
   std::int64_t process;
   std::int64_t is_closed;
   std::array<double, 64> numbers;
@@ -30,10 +30,10 @@ struct Bulletin::Page {
   std::array<char, 6000> notes;
 };
 
-Bulletin::Bulletin(std::filesystem::path folder, std::string label, Log log)
+SharedStatsFile::SharedStatsFile(std::filesystem::path folder, std::string label, Log log)
     : folder_(std::move(folder)), label_(std::move(label)), log_(std::move(log)) {}
 
-Bulletin::~Bulletin() {
+SharedStatsFile::~SharedStatsFile() {
   Lock lock(mutex_);
   Page* const page = std::exchange(page_, nullptr);
   if (page == nullptr) return;
@@ -42,15 +42,15 @@ Bulletin::~Bulletin() {
   munmap(page, sizeof(Page));
 }
 
-void Bulletin::start_again_in_child() {
+void SharedStatsFile::start_again_in_child() {
   if (page_ != nullptr) munmap(std::exchange(page_, nullptr), sizeof(Page));
   has_tried_ = false;
   inherited_ = latest_;
 }
 
 // The blocks are allocated first, so that a full disk is an error here and not a signal later.
-Bulletin::Page* Bulletin::create_page() const {
-  std::string path = folder_ / (std::string(bulletin_prefix) + "XXXXXX");
+SharedStatsFile::Page* SharedStatsFile::create_page() const {
+  std::string path = folder_ / (std::string(file_prefix) + "XXXXXX");
   const int file = mkostemp(path.data(), O_CLOEXEC);
   const bool has_room = file >= 0 && (errno = posix_fallocate(file, 0, sizeof(Page))) == 0;
   void* const mapping =
@@ -69,7 +69,7 @@ Bulletin::Page* Bulletin::create_page() const {
   return page;
 }
 
-void Bulletin::post(const Stats& stats, const std::vector<Finding>* findings) {
+void SharedStatsFile::post(const Stats& stats, const std::vector<Finding>* findings) {
   std::string notes = findings != nullptr ? text_of_json(*findings) : "";
   Lock lock(mutex_);
   // Threads may come in another order than they read the statistics.
@@ -94,17 +94,18 @@ void Bulletin::post(const Stats& stats, const std::vector<Finding>* findings) {
   if (has_new_notes) std::memcpy(page_->notes.data(), notes_.c_str(), notes_.size() + 1);
 }
 
-bool Bulletin::is_in_use() const {
+bool SharedStatsFile::is_in_use() const {
   const std::lock_guard guard(mutex_);
   return page_ != nullptr;
 }
 
-std::vector<Notice> Bulletin::read_all(const std::filesystem::path& folder, bool only_live) {
-  std::vector<Notice> notices;
+std::vector<ModelStatus> SharedStatsFile::read_all(const std::filesystem::path& folder,
+                                                   bool only_live) {
+  std::vector<ModelStatus> statuses;
   std::error_code ignored;
   for (const std::filesystem::path& path : std::filesystem::directory_iterator(folder, ignored)) {
     Page page{};
-    if (!path.filename().string().starts_with(bulletin_prefix) ||
+    if (!path.filename().string().starts_with(file_prefix) ||
         !std::ifstream(path).read(reinterpret_cast<char*>(&page), sizeof page) ||
         page.process <= 0) {
       continue;
@@ -115,22 +116,22 @@ std::vector<Notice> Bulletin::read_all(const std::filesystem::path& folder, bool
       continue;
     }
     page.label.back() = page.notes.back() = '\0';
-    Notice& notice = notices.emplace_back();
-    notice.label = page.label.data();
-    notice.process = process;
+    ModelStatus& status = statuses.emplace_back();
+    status.label = page.label.data();
+    status.process = process;
     std::size_t index = 0;
     for_each_number([&]<class Type>(Type Stats::* field, auto...) {
-      notice.stats.*field = static_cast<Type>(page.numbers.at(index++));
+      status.stats.*field = static_cast<Type>(page.numbers.at(index++));
     });
     try {
-      nlohmann::json::parse(page.notes.data()).get_to(notice.findings);
+      nlohmann::json::parse(page.notes.data()).get_to(status.findings);
     } catch (const nlohmann::json::exception&) {
-      notice.findings.clear();
+      status.findings.clear();
     }
   }
-  std::ranges::sort(notices, {},
-                    [](const Notice& one) { return std::tie(one.label, one.process); });
-  return notices;
+  std::ranges::sort(statuses, {},
+                    [](const ModelStatus& one) { return std::tie(one.label, one.process); });
+  return statuses;
 }
 
 }  // namespace memplan::detail

@@ -1,15 +1,15 @@
-#include "sizing/request.h"
+#include "sizing/run_shape.h"
 
 #include <algorithm>
 
 namespace memplan::detail {
 
-Request::Request(const InputShape& shape, int its_threads)
+RunShape::RunShape(const InputShape& shape, int its_threads)
     : digest{shape.structure, shape.unit_dims, shape.sizes, shape.elements}, threads(its_threads) {
   for (const InputTensor& tensor : shape.tensors) add_tensor(tensor.dtype, tensor.dims);
 }
 
-void Request::add_tensor(std::string_view dtype, Dims sizes) {
+void RunShape::add_tensor(std::string_view dtype, Dims sizes) {
   tensors_.push_back({dtype, sizes.size()});
   mix(kinds_hash_, std::hash<std::string_view>()(dtype) + sizes.size());
   for (const std::int64_t size : sizes) {
@@ -17,7 +17,7 @@ void Request::add_tensor(std::string_view dtype, Dims sizes) {
   }
 }
 
-InputShape Request::shape() const {
+InputShape RunShape::shape() const {
   InputShape shape = digest;
   auto dim = dims_.begin();
   for (const auto [dtype, rank] : tensors_) {
