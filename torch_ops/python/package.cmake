@@ -30,7 +30,8 @@ LIBRARY_FOLDER = \"${libraries}\"
 ")
 
 Python_add_library(memplan_native MODULE WITH_SOABI
-  python/native/module_names.cpp python/native/native.cpp python/native/outline.cpp)
+  python/native/module_names.cpp python/native/native.cpp python/native/outline.cpp
+  python/native/waiting.cpp)
 memplan_configure(memplan_native)
 set_target_properties(memplan_native PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH "$ORIGIN/${libraries}")

@@ -15,6 +15,18 @@ MEMPLAN_API bool run_is_traced() noexcept;
 /// `namer` gives the path of the module that is running on the calling thread, for all traces.
 MEMPLAN_API void set_module_namer(std::string (*namer)()) noexcept;
 
+/// What a language that hosts the library does for a thread that waits. Any thread may call them.
+struct HostHooks {
+  /// Lets the host's other threads run. Returns what `resume` needs, or null if it is not needed.
+  void* (*pause)();
+  void (*resume)(void* paused);
+  /// Between the two: runs the host's signal handlers, and tells whether one ended the wait.
+  bool (*is_interrupted)();
+};
+
+/// `hooks` must outlive every wait that starts while it is set. Null removes them.
+MEMPLAN_API void set_host_hooks(const HostHooks* hooks) noexcept;
+
 /// Ends memplan's thread until the next run, and gives back the free pages that it would have.
 MEMPLAN_API void park_background_thread();
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "base/host_pause.h"
 #include "base/range.h"
 #include "base/units.h"
-#include "limit/python_pause.h"
 #include "memplan/memory_limit_error.h"
 #include "run/thread_runs.h"
 
@@ -19,7 +19,7 @@ std::uint64_t counted_size(std::uint64_t size) {
 }
 
 // Signal handlers run in the middle of this run's allocation, so they must not reach the run.
-bool is_interrupted(const PythonPause& pause) {
+bool is_interrupted(const HostPause& pause) {
   RunState* const run = std::exchange(innermost_run, nullptr);
   const bool has_raised = pause.is_interrupted();
   if (innermost_run == nullptr) innermost_run = run;
@@ -63,7 +63,7 @@ void Reservation::throw_if_refused(const Demand& demand) const {
 }
 
 void Reservation::await(Demand demand, const std::function<Demand()>& ask_again) try {
-  const PythonPause pause;
+  const HostPause pause;
   while (!gate_.wait(ticket_, demand)) {
     if (is_interrupted(pause)) throw Interrupted();
     if (!demand.is_known) demand = ask_again();

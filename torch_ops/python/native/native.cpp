@@ -4,6 +4,7 @@
 #include "memplan/hooks.h"
 #include "module_names.h"
 #include "outline.h"
+#include "waiting.h"
 
 namespace memplan::python {
 namespace {
@@ -193,6 +194,7 @@ PyObject* make_module() {
     throw PythonError();
   }
   detail::set_module_namer(module_path);
+  let_python_run_during_waits();
   return module.release();
 }
 

@@ -1,0 +1,63 @@
+#include "waiting.h"
+
+#include <Python.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <array>
+
+#include "memplan/hooks.h"
+
+namespace memplan::python {
+namespace {
+
+// Only the main thread uses it.
+std::array<PyObject*, 3> postponed_exception;
+
+int raise_postponed(void* /*unused*/) {
+  PyErr_Restore(postponed_exception[0], postponed_exception[1], postponed_exception[2]);
+  return -1;
+}
+
+PyThreadState* state_of_this_thread() {
+  return Py_IsInitialized() != 0 ? PyGILState_GetThisThreadState() : nullptr;
+}
+
+// A wait may begin inside an operator, for which LibTorch has already let go of the GIL.
+void* release_gil() {
+  const PyThreadState* const own = state_of_this_thread();
+  return own != nullptr && own == _PyThreadState_UncheckedGet() ? PyEval_SaveThread() : nullptr;
+}
+
+// At exit, Python ends a daemon thread that asks for the GIL by unwinding its stack, which frames
+// that cannot throw would turn into an abort. So the thread sleeps until the process ends.
+void take_gil(void* state) {
+  try {
+    PyEval_RestoreThread(static_cast<PyThreadState*>(state));
+  } catch (...) {
+    while (true) pause();
+  }
+}
+
+// LibTorch would replace an exception that was left set, so a pending call raises it afterwards.
+bool run_signal_handlers() {
+  if (state_of_this_thread() == nullptr || syscall(SYS_gettid) != getpid()) return false;
+  const PyGILState_STATE state = PyGILState_Ensure();
+  const bool has_raised = PyErr_CheckSignals() != 0;
+  if (has_raised) {
+    auto& [type, value, traceback] = postponed_exception;
+    PyErr_Fetch(&type, &value, &traceback);
+    Py_AddPendingCall(raise_postponed, nullptr);
+  }
+  PyGILState_Release(state);
+  return has_raised;
+}
+
+}  // namespace
+
+void let_python_run_during_waits() {
+  static constexpr detail::HostHooks hooks = {release_gil, take_gil, run_signal_handlers};
+  detail::set_host_hooks(&hooks);
+}
+
+}  // namespace memplan::python
