@@ -172,10 +172,10 @@ TEST(Fault, AChildForkedDuringPlanningFinishesThePlanAndExits) {
     for (int run = 0; run < 2; ++run) serve(*model, long_to_plan);
     std::this_thread::sleep_for(std::chrono::milliseconds(delay));
     EXPECT_EQ(0, in_child([&]() -> bool {
-                model->builder().wait();
+                model->store().wait();
                 std::exit(model->stats().plans == 1 ? 0 : 1);
               }));
-    model->builder().wait();
+    model->store().wait();
   }
 }
 

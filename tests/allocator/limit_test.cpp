@@ -70,7 +70,7 @@ class Limit : public testing::Test {
     auto model = make_model(std::move(options));
     for (std::int64_t megabytes = 2; megabytes < 16; ++megabytes) {
       OpenRequest(*model, megabytes).finish();
-      model->builder().wait();
+      model->store().wait();
     }
     return model;
   }
@@ -321,7 +321,7 @@ TEST_F(Limit, ACrowdStaysWithinIt) {
         OpenRequest request(*model, random() % 4 == 0 ? 60 + random() % 70 : 2 + random() % 20);
         std::this_thread::yield();
         if (random() % 8 != 0) request.finish();
-        if (random() % 8 == 0) model->builder().wait();
+        if (random() % 8 == 0) model->store().wait();
         system.pass(0.001);
       }
     });

@@ -4,32 +4,73 @@
 
 #include "memplan/error.h"
 #include "plans/merge_traces.h"
-#include "support/programs.h"
+#include "support/shapes.h"
 
 namespace memplan::test {
 namespace {
 
 void serve_size(detail::ModelState& model, std::uint64_t elements) {
   ASSERT_TRUE(serve(model, chain(8, 4 * elements), shape_of(elements)));
-  model.builder().wait();
+  model.store().wait();
 }
 
 TEST(Plans, TheFirstPlanWaitsForTwoRunsThatAgree) {
   const auto model = make_model();
   for (const int layers : {9, 8}) serve(*model, chain(layers, 64));
-  model->builder().wait();
+  model->store().wait();
   EXPECT_EQ(model->stats().plans, 0);
   warm_up(*model, chain(8, 64));
   EXPECT_EQ(model->stats().runs_traced, 3);
   EXPECT_EQ(model->stats().deviations, 0);
 }
 
-TEST(Plans, AShapeNeverSeenBeforeReplaysAtOnce) {
+// Such a plan lists no tensors, and its hash of sizes is zero if it was made for several shapes.
+TEST(Plans, AVersion1PlanServesTheShapesThatItWasMadeFor) {
+  for (const bool is_for_several : {false, true}) {
+    const auto writer = make_model();
+    warm_up(*writer, chain(8, 4000), tensor_of({1000}));
+    Plan plan = writer->plans().at(0);
+    plan.trace.shape.tensors.clear();
+    if (is_for_several) plan.trace.shape.sizes = 0;
+    const auto model = make_model();
+    model->add_plan(plan);
+    for (const std::int64_t length : {1000, 900}) {
+      ASSERT_TRUE(serve(*model, chain(8, 4 * length), tensor_of({length})));
+    }
+    EXPECT_EQ(model->stats().runs_replayed, 2);
+    EXPECT_EQ(model->stats().unplanned_bytes, 0);
+  }
+}
+
+TEST(Plans, APlanServesAtOnceWhenEitherItOrTheRunHasNoInputs) {
+  for (const auto& [traced, served] :
+       {std::pair(InputShape(), tensor_of({9})), {tensor_of({9}), {}}}) {
+    const auto model = make_model();
+    warm_up(*model, chain(8, 4000), traced);
+    const std::uint64_t unplanned = model->stats().unplanned_bytes;
+    ASSERT_TRUE(serve(*model, chain(8, 4000), served));
+    EXPECT_EQ(model->stats().unplanned_bytes, unplanned);
+  }
+}
+
+TEST(Plans, ChoosingAgainChangesNothing) {
+  const auto model = make_model({.max_trace_events = 10, .log_level = "off"});
+  for (int run = 0; run < 8; ++run) serve(*model, chain(8, 64));  // The 6th and 11th are traced.
+  for (int time = 0; time < 100; ++time) ASSERT_FALSE(model->store().choose(request_of()).traces);
+}
+
+TEST(Plans, APlanShrinksAfterSmallRunsButNotAgainAndAgain) {
   const auto model = make_model();
-  warm_up(*model, chain(8, 4000), shape_of(1000));
-  const std::uint64_t unplanned = model->stats().unplanned_bytes;
-  for (const std::uint64_t elements : {1001, 3000, 90}) serve_size(*model, elements);
-  EXPECT_EQ(model->stats().unplanned_bytes, unplanned);
+  const auto serve_large_then_small = [&] {
+    for (int run = 0; run < 43; ++run) {
+      serve(*model, chain(8, run < 3 ? 64 << 10 : 64));
+      model->store().wait();
+    }
+  };
+  serve_large_then_small();
+  EXPECT_EQ(model->stats().arena_bytes, 8 * 64);
+  for (int round = 0; round < 5; ++round) serve_large_then_small();
+  EXPECT_EQ(model->stats().plans_adopted, 3);
 }
 
 TEST(Plans, RunsWithoutInputsSettleOnVaryingShapes) {
@@ -39,7 +80,7 @@ TEST(Plans, RunsWithoutInputsSettleOnVaryingShapes) {
   for (int run = 0; run < 400; ++run) {
     if (run == 200) warm = model->stats();
     ASSERT_TRUE(serve(*model, chain(8, 1000 + random() % 9000)));
-    model->builder().wait();
+    model->store().wait();
   }
   const Stats stats = model->stats();
   EXPECT_LT(20 * (stats.unplanned_bytes - warm.unplanned_bytes),
@@ -51,7 +92,7 @@ TEST(Plans, AModelThatNeverSettlesIsRarelyTraced) {
   std::mt19937 random(1);
   for (int run = 0; run < 3000; ++run) {
     ASSERT_TRUE(serve(*model, random_program(random, 64 << random() % 5)));
-    model->builder().wait();
+    model->store().wait();
   }
   EXPECT_LT(model->stats().runs_traced, 40);
 }
@@ -59,7 +100,7 @@ TEST(Plans, AModelThatNeverSettlesIsRarelyTraced) {
 TEST(Plans, ARunPastTheTraceLimitIsServedButNotPlanned) {
   const auto model = make_model({.max_trace_events = 10, .log_level = "off"});
   for (int run = 0; run < 100; ++run) ASSERT_TRUE(serve(*model, chain(8, 64)));
-  model->builder().wait();
+  model->store().wait();
   EXPECT_EQ(model->stats().plans, 0);
   EXPECT_LT(model->stats().runs_traced, 10);
 }
@@ -78,7 +119,7 @@ TEST(Plans, RunsThatEndOnAnotherThreadArePlannedAndFailingOnesRarelyTraced) {
       const auto run = model->open(request_of());
       Block(64).check_and_free();
       std::thread([&] { detail::close_run(*run, completed); }).join();
-      model->builder().wait();
+      model->store().wait();
     }
     EXPECT_EQ(detail::current_run(), nullptr);
     EXPECT_EQ(model->stats().plans, completed ? 1 : 0);
@@ -103,7 +144,7 @@ TEST(Plans, EscapedSlicesKeepNeitherArenasNorTheirAddresses) {
   const auto model = make_model({.pool_budget = 64 << 20});
   std::vector<Block> kept;
   warm_up(*model, with_small_result(1024, false));
-  model->builder().cancel();  // So that the plan never learns of the escapes.
+  model->store().cancel();  // So that the plan never learns of the escapes.
   for (int run = 0; run < 1000; ++run) serve(*model, with_small_result(1024, run % 5 == 0), kept);
   EXPECT_EQ(model->stats().deviations_by_reason["escaped"], 200);
   EXPECT_EQ(model->stats().deviations_by_reason["over_budget"], 0);
@@ -120,7 +161,7 @@ TEST(Plans, ABufferThatSometimesEscapesIsPlacedApart) {
     for (int run = 1; run <= 300; ++run) {
       if (run == 100) settled = model->stats();
       ASSERT_TRUE(serve(*model, with_small_result(size, run % 10 == 0), kept));
-      model->builder().wait();
+      model->store().wait();
     }
     EXPECT_GT(settled.deviations, 0);
     EXPECT_EQ(model->stats().deviations, settled.deviations) << size;
@@ -170,7 +211,7 @@ TEST(Scenario, TenThousandShapesKeepTheCacheBounded) {
   const auto model = make_model({.max_plans = 8});
   for (std::uint64_t shape = 1; shape <= 10'000; ++shape) {
     ASSERT_TRUE(serve(*model, chain(3, shape), shape_of(shape, shape)));
-    model->builder().wait();
+    model->store().wait();
     ASSERT_LE(model->stats().plans, 8);
   }
   EXPECT_GT(model->stats().plans_abandoned, 0);
@@ -242,7 +283,7 @@ TEST(Scenario, ANewThreadForEachRequestReplaysAndLeaksNothing) {
 TEST(Scenario, ALastingChangeReplacesThePlan) {
   const auto model = make_model();
   for (int run = 0; run < 200; ++run) serve(*model, chain(8, 1024));
-  model->builder().wait();
+  model->store().wait();
   std::mt19937 random(1);
   const Program reoptimised = random_program(random, 512);
   for (int round = 0; round < 3; ++round) warm_up(*model, reoptimised);
@@ -266,7 +307,7 @@ TEST(Scenario, ManyFreeBlocksOfOneSizeGiveAValidPlan) {
 }
 
 TEST(Scenario, ATraceWithAnUnmatchedFreeIsRefused) {
-  EXPECT_THROW(make_model()->builder().build_now({.events = {{Event::Kind::free, 0}}}), Error);
+  EXPECT_THROW(make_model()->store().add_trace({.events = {{Event::Kind::free, 0}}}), Error);
 }
 
 }  // namespace

@@ -3,7 +3,7 @@
 
 #include "memplan/error.h"
 #include "pool/scrub.h"
-#include "support/programs.h"
+#include "support/shapes.h"
 
 namespace memplan::test {
 namespace {
@@ -12,12 +12,13 @@ RC_GTEST_PROP(Replay, ProgramsThatDepartFromTheirTraceNeverOverlap, (std::uint32
   std::mt19937 random(seed);
   const auto model = make_model();
   const Program traced = random_program(random, 192);
-  warm_up(*model, traced, shape_of(1000));
+  for (const int length : {1000, 700}) warm_up(*model, traced, tensor_of({length}));
   std::vector<Block> kept;
   for (int run = 0; run < 8; ++run) {
     Program program = traced;
     for (auto changes = random() % 5; changes > 0; --changes) depart(program, random);
-    RC_ASSERT(serve(*model, program, kept, shape_of(run % 2 == 0 ? 1000 : 800 + random() % 2000)));
+    const std::int64_t length = run % 2 == 0 ? 1000 : 800 + random() % 2000;
+    RC_ASSERT(serve(*model, program, kept, tensor_of({length})));
     RC_ASSERT(Host::pool().check_invariants());
   }
   RC_ASSERT(free_all(kept));
@@ -121,7 +122,7 @@ std::shared_ptr<detail::ModelState> plan_early_peak(std::uint64_t large) {
   Plan plan = model->plans().at(0);
   std::ranges::fill(plan.offsets, 0);
   plan.offsets[0] = 64;
-  model->builder().adopt_loaded(std::array{std::make_shared<const detail::Schedule>(plan)});
+  model->store().add_plans(std::array{std::make_shared<const detail::Schedule>(plan)});
   return model;
 }
 

@@ -120,7 +120,7 @@ TEST_F(Runs, AModelsFirstReplayGivesNoPagesBack) {
   const auto busy = make_model();
   warm_up(*busy, chain(8, 1 << 20));
   for (int run = 0; run < 2; ++run) serve(*model, chain(4, 1 << 16));
-  model->builder().wait();
+  model->store().wait();
   const std::uint64_t resident = model->stats().pool_bytes;
   EXPECT_GE(resident, busy->stats().arena_bytes);
   serve(*model, chain(4, 1 << 16));

@@ -27,7 +27,7 @@ class Learning : public testing::Test {
  protected:
   void serve_shape(const Sizes& sizes, std::int64_t batch, std::int64_t length) {
     ASSERT_TRUE(serve(*model, sizes(batch, length), tensor_of({batch, length})));
-    model->builder().wait();
+    model->store().wait();
   }
 
   void serve_shapes(const Sizes& sizes, int count, std::int64_t longest = 100) {
@@ -142,14 +142,14 @@ TEST_F(Learning, DimensionsThatMovedTogetherGiveNoBasisApart) {
   EXPECT_EQ(predict({60, 30}), std::nullopt);
 }
 
-TEST_F(Learning, SizesThatDependOnDataGiveTheWorstSeenAndAnEighth) {
+TEST_F(Learning, SizesThatDependOnDataGiveTheWorstSeenAndTheMargin) {
   const auto detector = [](std::int64_t boxes) { return pipeline({6400, 640 * boxes, 64}); };
   for (const std::int64_t boxes : {100, 100, 100, 300, 50, 120, 900, 10, 100}) {
     serve_shape([&](auto...) { return detector(boxes); }, 2, 8);
   }
   const auto worst = static_cast<double>(peak_of(detector(900)));
-  EXPECT_GE(predict({2, 8}), 1.125 * worst);
-  EXPECT_LE(predict({2, 8}), 1.3 * worst);
+  EXPECT_GE(predict({2, 8}), 1.03 * worst);
+  EXPECT_LE(predict({2, 8}), 1.05 * worst);
 }
 
 TEST_F(Learning, WhatIsLearnedIsStoredWithThePlans) {
@@ -160,7 +160,7 @@ TEST_F(Learning, WhatIsLearnedIsStoredWithThePlans) {
     loaded.push_back(std::make_shared<detail::Schedule>(std::move(plan)));
   }
   model = make_model();
-  model->builder().adopt_loaded(loaded);
+  model->store().add_plans(loaded);
   ASSERT_TRUE(estimate.has_value());
   EXPECT_EQ(predict({7, 700}), estimate);
   serve_shape(attention, 7, 300);
@@ -170,7 +170,7 @@ TEST_F(Learning, WhatIsLearnedIsStoredWithThePlans) {
 TEST_F(Learning, AnOutputInTheWrongSlotPlacesNothingApart) {
   const Sizes usual = [](auto...) { return pipeline({6400, 12800, 25600, 64}); };
   for (int run = 0; run < 3; ++run) serve_shape(usual, 2, 8);
-  serve_shape([](auto...) { return pipeline({6400, 25600}); }, 2, 9);
+  serve_shape([](auto...) { return pipeline({6400, 25600}); }, 2, 8);
   ASSERT_EQ(model->stats().deviations_by_reason["escaped"], 1);
   serve_shape(usual, 2, 10);
   EXPECT_EQ(model->plans().back().offsets.size(), 3);
@@ -191,7 +191,7 @@ TEST_F(Learning, WrongFunctionsChangeNoResult) {
       const std::int64_t batch = 2 + random() % 3;
       const std::int64_t length = 4 + random() % 12;
       ASSERT_TRUE(serve(*model, sizes(batch, length), tensor_of({batch, length})));
-      if (run % 7 == 6) model->builder().wait();
+      if (run % 7 == 6) model->store().wait();
     }
   }
   EXPECT_GT(model->stats().runs_replayed, 50);

@@ -46,9 +46,8 @@ Plan draw_plan(FuzzedDataProvider& data) {
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* bytes, std::size_t size) try {
   FuzzedDataProvider data(bytes, size);
   const detail::Schedule schedule(draw_plan(data));
-  const double ratio = data.ConsumeIntegralInRange(1, 64) / 16.0;
   detail::Tally tally;
-  detail::Replay replay(schedule, {detail::Scale(ratio), ratio}, tally);
+  detail::Replay replay(schedule, tally);
   std::vector<detail::Range> live;
   while (data.remaining_bytes() > 0) {
     const std::uint64_t top = replay.top();

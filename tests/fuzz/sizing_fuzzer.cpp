@@ -68,11 +68,11 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* bytes, std::size_t siz
       try {
         const auto schedule =
             std::make_shared<const detail::Schedule>(draw_stored_plan(data, shape));
-        model->builder().adopt_loaded({&schedule, 1});
+        model->store().add_plans({&schedule, 1});
       } catch (const Error&) {
         continue;
       }
-    model->builder().wait();
+    model->store().wait();
   }
   return 0;
 }

@@ -79,7 +79,7 @@ TEST(Stress, AModelIsDestroyedWhilePlanningIsUnderWay) {
     const auto model = make_model();
     const Program program = random_program(random, 64);
     for (int run = 0; run < 3; ++run) ASSERT_TRUE(serve(*model, program));
-    model->builder().cancel();
+    model->store().cancel();
   }
   const auto survivor = make_model();
   warm_up(*survivor, chain(4, 64));

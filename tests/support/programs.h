@@ -59,7 +59,7 @@ inline bool free_all(std::vector<Block>& blocks) {
                                [](const Block& block) { return !block.check_and_free(); }) == 0;
 }
 
-inline detail::RunShape read_inputs() {
+inline detail::RunShape request_of() {
   return {{}, 1};
 }
 
@@ -96,7 +96,7 @@ inline void warm_up(detail::ModelState& model, const Program& program,
                     const InputShape& shape = {}) {
   for (int run = 0; run < 3; ++run) {
     serve(model, program, shape);
-    model.builder().wait();
+    model.store().wait();
   }
 }
 

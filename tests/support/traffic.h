@@ -30,7 +30,7 @@ class Traffic {
     if (!serve(model, program, kept, shape_of(1000 << shape)) || !keep(kept, draw() % 16 == 0)) {
       return "a tensor changed";
     }
-    if (draw() % 2 == 0) model.builder().wait();
+    if (draw() % 2 == 0) model.store().wait();
     if (draw() % 16 == 0) sandbox_.idle(draw() % 8);
     if (draw() % 64 == 0) sandbox_.pool.trim();
     return sandbox_.pool.check_invariants() ? nullptr : "the pool's invariants broke";
@@ -39,7 +39,7 @@ class Traffic {
   /// Frees all, and checks that the pool then gives all back.
   const char* finish() {
     sandbox_.system.fail(FakeSystem::threads);
-    for (const auto& model : models_) model->builder().wait();
+    for (const auto& model : models_) model->store().wait();
     std::vector<Block> rest(kept_.begin(), kept_.end());
     if (!free_all(rest)) return "a tensor changed";
     sandbox_.pool.trim();

@@ -8,12 +8,7 @@ namespace memplan::detail {
 /// Spaces out the attempts at something that may never succeed, counted in runs.
 class Backoff {
  public:
-  /// Counts a run, and says whether the wait was over.
-  bool is_due() {
-    if (wait_ == 0) return true;
-    --wait_;
-    return false;
-  }
+  bool is_due() const { return wait_ == 0; }
 
   /// Starts a wait, twice as long as the last.
   void back_off() {
@@ -21,8 +16,9 @@ class Backoff {
     next_wait_ = std::min(2 * next_wait_, max_wait);
   }
 
-  /// Good runs shorten the wait, so that old trouble does not delay a new attempt.
+  /// Counts a run. Good ones shorten later waits, so that old trouble delays no new attempt.
   void note_run(bool is_good) {
+    if (wait_ > 0) --wait_;
     good_runs_ = is_good ? good_runs_ + 1 : 0;
     if (good_runs_ < good_runs_to_forgive) return;
     good_runs_ = 0;

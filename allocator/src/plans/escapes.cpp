@@ -27,10 +27,14 @@ std::vector<std::uint64_t> names_of_allocations(const Trace& trace) {
 
 }  // namespace
 
-void Escapes::note(const Trace& trace, std::span<const std::uint32_t> allocations) {
-  const std::vector<std::uint64_t> names = names_of_allocations(trace);
+void Escapes::learn(const RunReport& run) {
+  // A run that lost its place may have put an output in the slot of some other buffer.
+  const bool lost_its_place = run.tally.count_of(Deviation::extra_allocation) > 0 ||
+                              run.tally.count_of(Deviation::missing_allocation) > 0;
+  if (run.escaped_slots.empty() || lost_its_place) return;
+  const std::vector<std::uint64_t> names = names_of_allocations(run.schedule->plan.trace);
   const std::lock_guard guard(mutex_);
-  for (const std::uint32_t id : allocations) {
+  for (const std::uint32_t id : run.escaped_slots) {
     if (names_.size() < max_escapes) names_.insert(names[id]);
   }
 }

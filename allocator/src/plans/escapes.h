@@ -1,11 +1,10 @@
 #pragma once
 
 #include <cstdint>
-#include <span>
 #include <unordered_set>
 
 #include "base/fork_safe_mutex.h"
-#include "memplan/trace.h"
+#include "replay/run_report.h"
 
 namespace memplan::detail {
 
@@ -14,7 +13,8 @@ namespace memplan::detail {
 /// made before it, which holds across shapes. Thread-safe.
 class Escapes {
  public:
-  void note(const Trace& trace, std::span<const std::uint32_t> allocations);
+  /// Notes the slices that a completed run kept.
+  void learn(const RunReport& run);
   void forget();
 
   /// Drops the frees of the known buffers, so that they are planned as outputs are.

@@ -13,6 +13,9 @@ namespace memplan::detail {
 /// A model's first runs differ from the rest, so its first plan waits for two that agree.
 class FirstTraces {
  public:
+  /// The JIT profiles the first run, and optimises during the second.
+  static constexpr std::size_t unusual_runs = 2;
+
   /// The traces that can be planned now: none, or this one and the earlier ones of other shapes.
   std::vector<Trace> settle(Trace trace) {
     const std::uint64_t order = order_hash(trace);
@@ -21,14 +24,14 @@ class FirstTraces {
     // Other shapes may never agree.
     const bool is_new_shape = std::ranges::count(earlier_, key, &Earlier::key) == 0;
     if (!agrees && earlier_.size() < (is_new_shape ? unusual_runs : max_waited_runs)) {
-      earlier_.push_back({order, key, key.shape != 0 ? std::move(trace) : Trace()});
+      earlier_.push_back({order, key, key.identity != 0 ? std::move(trace) : Trace()});
       return {};
     }
     std::vector<Trace> traces;
     traces.push_back(std::move(trace));
     // The newest first, and the very first run only if it was like this one.
     for (auto all = std::exchange(earlier_, {}); !all.empty(); all.pop_back()) {
-      if (all.back().key.shape != 0 && (all.size() > 1 || all.back().order == order)) {
+      if (all.back().key.identity != 0 && (all.size() > 1 || all.back().order == order)) {
         traces.push_back(std::move(all.back().trace));
       }
     }
@@ -36,8 +39,6 @@ class FirstTraces {
   }
 
  private:
-  // The JIT profiles the first, and optimises during the second.
-  static constexpr std::size_t unusual_runs = 2;
   // After this many traces that all differ, the next is planned anyway.
   static constexpr std::size_t max_waited_runs = 4;
 

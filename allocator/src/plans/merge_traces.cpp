@@ -13,7 +13,7 @@ namespace {
 // A joined trace starts afresh once it is this many times as long as one run's.
 constexpr std::size_t max_joined_runs = 16;
 
-// Larger requests stretch the plan, so the sizes are those of the larger one.
+// The merged sizes are at least those of the larger shape, so the plan is named for that one.
 void take_larger_shape(Trace& merged, const Trace& other) {
   if (other.shape.elements > merged.shape.elements) merged.shape = other.shape;
 }

@@ -6,7 +6,7 @@
 
 namespace memplan::detail {
 
-/// The trace to plan next for a shape class. Equal events are widened to fit both requests.
+/// The trace to plan next for a shape class. Equal events are widened to fit both runs.
 /// Traces through different graph nodes are joined end to end. Otherwise `fresh` stands alone.
 Trace merge_traces(const Trace& planned, Trace fresh, std::uint64_t max_events);
 

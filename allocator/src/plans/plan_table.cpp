@@ -2,26 +2,25 @@
 
 #include <algorithm>
 
-#include "plans/stand_in.h"
-
 namespace memplan::detail {
 namespace {
 
-// A full table admits one in this many unknown classes, so that churn costs little.
-constexpr std::uint64_t admission_interval = 16;
+// A full table traces one in this many runs that have no class, so that churn costs little. It is
+// a prime, so that shapes which take turns all get theirs.
+constexpr std::uint64_t admission_interval = 17;
 
 // A warm-up's shapes may all come before the first is planned. More would only repeat them.
 constexpr std::ptrdiff_t max_classes_planning = 16;
 
 bool is_planning(const std::pair<const ClassKey, ShapeClass>& entry) {
-  return entry.second.state() == ShapeClass::State::planning;
+  return entry.second.is_planning();
 }
 
-bool was_traced_for(const RunShape& request, const ClassKey& key, const Schedule& schedule) {
+bool was_traced_for(const RunShape& shape, const ClassKey& key, const Schedule& schedule) {
   const InputShape& traced = schedule.plan.trace.shape;
-  return key.shape != 0 || (traced.sizes == request.digest.sizes &&
-                            (traced.tensors.empty() ||
-                             RunShape(schedule.plan.trace).identity() == request.identity()));
+  return key.identity != 0 ||
+         (traced.sizes == shape.digest.sizes &&
+          (traced.tensors.empty() || RunShape(schedule.plan.trace).identity() == shape.identity()));
 }
 
 }  // namespace
@@ -52,37 +51,36 @@ PlanTable::PlanTable(const Options& options, std::uint64_t pool_budget)
     : max_plans_(options.max_plans),
       pool_budget_(pool_budget),
       log_(options),
-      // A trace may have been on its way to the builder. If it had arrived, its plan still comes.
+      // fork() may catch a job before it is submitted, and the child must not wait for that plan.
       mutex_([this] {
         for (auto& [key, shape_class] : classes_) shape_class.fail_planning();
       }) {}
 
-std::optional<ClassKey> PlanTable::class_of(const RunShape& request) const {
-  if (const ClassKey key = ClassKey::of_shape(request); classes_.contains(key)) return key;
-  const ClassKey band = ClassKey::of_band(request);
+std::optional<ClassKey> PlanTable::class_of(const RunShape& shape) const {
+  if (const ClassKey key = ClassKey::of_shape(shape); classes_.contains(key)) return key;
+  const ClassKey band = ClassKey::of_band(shape);
   const auto found = classes_.find(band);
   if (found == classes_.end()) return {};
   // A plan from a version 1 file only stands in for other shapes, so that they are learned.
   const Schedule* const schedule = found->second.schedule().get();
   const bool is_older =
-      schedule != nullptr && request.has_dims() && schedule->plan.trace.shape.tensors.empty();
-  return !is_older || was_traced_for(request, band, *schedule) ? std::optional(band) : std::nullopt;
+      schedule != nullptr && shape.has_dims() && schedule->plan.trace.shape.tensors.empty();
+  return !is_older || was_traced_for(shape, band, *schedule) ? std::optional(band) : std::nullopt;
 }
 
-std::optional<PlanTable::Choice> PlanTable::choose(const RunShape& request) {
+std::optional<Choice> PlanTable::choose(const RunShape& shape) {
   const std::lock_guard guard(mutex_);
-  const std::optional<ClassKey> key = class_of(request);
+  const std::optional<ClassKey> key = class_of(shape);
   if (!key) return {};
   ShapeClass& shape_class = classes_.at(*key);
   shape_class.last_used = ++clock_;
-  return Choice{shape_class.schedule(), shape_class.should_trace(),
-                !shape_class.schedule() && shape_class.state() != ShapeClass::State::unsettled};
+  return shape_class.choose();
 }
 
-bool PlanTable::admits_trace() {
+bool PlanTable::admits_class() const {
   const std::lock_guard guard(mutex_);
   if (std::ranges::count_if(classes_, is_planning) >= max_classes_planning) return false;
-  return classes_.size() < max_plans_ || ++refused_classes_ % admission_interval == 0;
+  return classes_.size() < max_plans_ || (runs_without_class_ + 1) % admission_interval == 0;
 }
 
 bool PlanTable::is_full() const {
@@ -90,16 +88,30 @@ bool PlanTable::is_full() const {
   return classes_.size() >= max_plans_;
 }
 
-std::shared_ptr<const Schedule> PlanTable::stand_in_for(const RunShape& request) const {
-  std::shared_ptr<const Schedule> nearest;
-  double least_distance = HUGE_VAL;
-  for (const auto& schedule : schedules()) {
-    const auto distance = distance_between(request, RunShape(schedule->plan.trace));
-    if (!distance || *distance >= least_distance) continue;
-    least_distance = *distance;
-    nearest = schedule;
+std::shared_ptr<const Schedule> PlanTable::traced_for(const RunShape& shape) const {
+  const std::lock_guard guard(mutex_);
+  const std::optional<ClassKey> key = class_of(shape);
+  if (!key) return {};
+  const std::shared_ptr<const Schedule>& schedule = classes_.at(*key).schedule();
+  return schedule && was_traced_for(shape, *key, *schedule) ? schedule : nullptr;
+}
+
+// A version 1 plan was made for a whole band. Where the run or a plan has no inputs, nothing tells
+// the plans apart, and the largest is the likeliest to hold the run.
+std::shared_ptr<const Schedule> PlanTable::stand_in_for(const RunShape& shape) const {
+  const ClassKey band = ClassKey::of_band(shape);
+  std::shared_ptr<const Schedule> largest;
+  const std::lock_guard guard(mutex_);
+  for (const auto& [key, shape_class] : classes_) {
+    const std::shared_ptr<const Schedule>& schedule = shape_class.schedule();
+    if (!schedule) continue;
+    if (key == band) return schedule;
+    const bool lacks_inputs = band.structure == 0 || schedule->plan.trace.shape.structure == 0;
+    if (lacks_inputs && (!largest || schedule->arena_bytes > largest->arena_bytes)) {
+      largest = schedule;
+    }
   }
-  return nearest;
+  return largest;
 }
 
 void PlanTable::drop(Classes::iterator entry, Afterwards& afterwards) {
@@ -127,8 +139,9 @@ ShapeClass& PlanTable::find_or_admit(const ClassKey& key, Afterwards& afterwards
   return shape_class;
 }
 
-void PlanTable::judge_plan(ShapeClass& shape_class, const RunReport& run, Afterwards& afterwards) {
-  switch (shape_class.observe(run, pool_budget_)) {
+void PlanTable::note_verdict(ShapeClass::Verdict verdict, const RunReport& run,
+                             Afterwards& afterwards) {
+  switch (verdict) {
     case ShapeClass::Verdict::kept:
       return;
     case ShapeClass::Verdict::foreign:
@@ -168,36 +181,37 @@ std::vector<PlanningJob> PlanTable::begin_planning(const std::optional<ClassKey>
     } catch (const std::bad_alloc&) {
       break;  // The jobs so far must not be lost.
     }
-    if (shape_class->state() == ShapeClass::State::planning) continue;
-    jobs.push_back({key, std::move(each), shape_class->state()});
-    shape_class->begin_planning();
+    if (shape_class->is_planning()) continue;
+    jobs.push_back({key, std::move(each), shape_class->begin_planning()});
   }
   return jobs;
 }
 
-std::vector<PlanningJob> PlanTable::learn(const RunShape& request, RunReport& run,
+std::vector<PlanningJob> PlanTable::learn(const RunShape& shape, RunReport& run,
                                           bool deserves_class) {
   Afterwards afterwards{log_};
   Lock lock(mutex_);
   if (std::exchange(awaiting_first_run_, false) && !run.schedule) {
     const Unlocked unlocked(lock);
-    log_.warn("no loaded plan was made for inputs like " + to_string(request.shape()) +
+    log_.warn("no loaded plan was made for inputs like " + to_string(shape.shape()) +
               ". Tracing makes one");
   }
-  const std::optional<ClassKey> key = class_of(request);
-  ShapeClass* const own = key ? &classes_.at(*key) : nullptr;
-  if (own != nullptr && run.completed && run.schedule && run.schedule == own->schedule()) {
-    if (was_traced_for(request, *key, *run.schedule)) own->worst_case.note_run(run);
-    judge_plan(*own, run, afterwards);
+  const std::optional<ClassKey> key = class_of(shape);
+  bool is_worth_planning = deserves_class;
+  if (key) {
+    const ShapeClass::Outcome outcome = classes_.at(*key).learn(run, pool_budget_);
+    note_verdict(outcome.verdict, run, afterwards);
+    is_worth_planning = outcome.is_worth_planning;
+  } else {
+    ++runs_without_class_;
   }
   if (!run.traced) return {};
   if (!run.completed || !run.trace) {
     // A band, so that the wait covers the other shapes that would fare no better.
-    find_or_admit(key.value_or(ClassKey::of_band(request)), afterwards)
-        .note_lost_trace(!run.completed);
+    find_or_admit(key.value_or(ClassKey::of_band(shape)), afterwards).note_lost_trace(run);
     return {};
   }
-  if (own != nullptr ? !own->would_gain_from(run) : !deserves_class) return {};
+  if (!is_worth_planning) return {};
   return begin_planning(key, *std::move(run.trace), afterwards);
 }
 
@@ -225,57 +239,19 @@ void PlanTable::fail_planning(const ClassKey& key) {
   if (const auto found = classes_.find(key); found != classes_.end()) found->second.fail_planning();
 }
 
-std::optional<std::uint64_t> PlanTable::worst_case_of(const RunShape& request) const {
-  const std::lock_guard guard(mutex_);
-  const std::optional<ClassKey> key = class_of(request);
-  if (!key) return {};
-  const ShapeClass& shape_class = classes_.at(*key);
-  if (!shape_class.schedule() || !was_traced_for(request, *key, *shape_class.schedule())) return {};
-  return shape_class.worst_case.with_margin();
-}
-
-std::vector<Precedent> PlanTable::precedents_for(const RunShape& request) const {
-  std::vector<Precedent> precedents;
-  const std::lock_guard guard(mutex_);
-  for (const auto& [key, shape_class] : classes_) {
-    const Schedule* const schedule = shape_class.schedule().get();
-    if (schedule != nullptr && shape_class.worst_case.varies() &&
-        RunShape(schedule->plan.trace).family() == request.family()) {
-      precedents.push_back({shape_class.worst_case.bytes(), schedule->peak_bytes});
-    }
-  }
-  return precedents;
-}
-
 std::shared_ptr<const Schedule> PlanTable::schedule_of(const ClassKey& key) const {
   const std::lock_guard guard(mutex_);
   const auto found = classes_.find(key);
   return found != classes_.end() ? found->second.schedule() : nullptr;
 }
 
-std::vector<std::shared_ptr<const Schedule>> PlanTable::schedules() const {
-  std::vector<std::shared_ptr<const Schedule>> schedules;
+PlanTable::Snapshot PlanTable::snapshot() const {
   const std::lock_guard guard(mutex_);
+  Snapshot snapshot{.version = adopted_ + abandoned_};
   for (const auto& [key, shape_class] : classes_) {
-    if (shape_class.schedule()) schedules.push_back(shape_class.schedule());
+    if (shape_class.schedule()) snapshot.schedules.push_back(shape_class.schedule());
   }
-  return schedules;
-}
-
-std::vector<Plan> PlanTable::plans() const {
-  Lock lock(mutex_);
-  const Classes classes = classes_;
-  lock.unlock();
-  std::vector<Plan> plans;
-  for (const auto& [key, shape_class] : classes) {
-    if (!shape_class.schedule()) continue;
-    Trace& trace = plans.emplace_back(shape_class.schedule()->plan).trace;
-    if (shape_class.worst_case.varies()) trace.worst_bytes = shape_class.worst_case.bytes();
-  }
-  std::ranges::stable_sort(plans, {}, [](const Plan& plan) {
-    return std::pair(plan.trace.shape.structure, plan.trace.shape.elements);
-  });
-  return plans;
+  return snapshot;
 }
 
 void PlanTable::describe(Stats& stats) const {

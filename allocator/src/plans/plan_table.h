@@ -12,7 +12,6 @@
 #include "plans/class_key.h"
 #include "plans/first_traces.h"
 #include "plans/shape_class.h"
-#include "sizing/sizing.h"
 
 namespace memplan::detail {
 
@@ -20,59 +19,55 @@ namespace memplan::detail {
 struct PlanningJob {
   ClassKey key;
   Trace trace;
-  ShapeClass::State asking = ShapeClass::State::unplanned;  ///< The state that its class was in.
+  Misfit reason = Misfit::departing;  ///< What was wrong with the earlier plan, if there is one.
 };
 
-/// One model's traced plans: which one a request gets, and which one makes room. Thread-safe.
+/// One model's traced plans, by shape class. It finds a run's class, turns the traces that are
+/// worth planning into jobs, and evicts the least recently used class to stay within max_plans.
+/// Thread-safe.
 class PlanTable {
  public:
-  /// What a request's own class says.
-  struct Choice {
-    std::shared_ptr<const Schedule> schedule;
-    bool traces = false;
-    bool may_borrow = false;  ///< It has no plan, and another may do.
+  struct Snapshot {
+    std::vector<std::shared_ptr<const Schedule>> schedules;
+    std::uint64_t version = 0;  ///< It rises with every change to them.
   };
 
   PlanTable(const Options& options, std::uint64_t pool_budget);
 
-  /// Empty if the request has no class.
-  std::optional<Choice> choose(const RunShape& request);
-  /// Counts a request without a class that would be traced, and says whether it may.
-  bool admits_trace();
+  /// Empty if the run has no class.
+  std::optional<Choice> choose(const RunShape& shape);
+  /// Whether a run without a class may be traced now, to get one.
+  bool admits_class() const;
   bool is_full() const;
-  /// The plan of the most similar request, or null.
-  std::shared_ptr<const Schedule> stand_in_for(const RunShape& request) const;
+  /// The plan that was traced for this very shape, or null.
+  std::shared_ptr<const Schedule> traced_for(const RunShape& shape) const;
+  /// A plan that may have been made for this shape, but does not record enough to tell. Or null.
+  std::shared_ptr<const Schedule> stand_in_for(const RunShape& shape) const;
 
-  /// Learns from a finished run, and may take its trace. A request without a class gets one only
+  /// Learns from a finished run, and may take its trace. A run without a class gets one only
   /// if it `deserves_class`.
-  std::vector<PlanningJob> learn(const RunShape& request, RunReport& run, bool deserves_class);
+  std::vector<PlanningJob> learn(const RunShape& shape, RunReport& run, bool deserves_class);
 
   /// Gives the plan to the class that its trace belongs in. That replaces the class that asked for
   /// it, if it is another. True for the model's first plan.
   bool adopt(const ClassKey& asking, std::shared_ptr<const Schedule> schedule, bool from_outside);
   void fail_planning(const ClassKey& key);
 
-  /// With its margin, if this very shape was traced.
-  std::optional<std::uint64_t> worst_case_of(const RunShape& request) const;
-  /// The traced shapes of the request's family whose runs vary.
-  std::vector<Precedent> precedents_for(const RunShape& request) const;
-
   std::shared_ptr<const Schedule> schedule_of(const ClassKey& key) const;
-  std::vector<std::shared_ptr<const Schedule>> schedules() const;
-  std::vector<Plan> plans() const;
+  Snapshot snapshot() const;
 
   /// Fills in the statistics about plans.
   void describe(Stats& stats) const;
 
  private:
-  /// What to do once the lock is released: it goes out of scope after the lock does.
+  /// Logs and frees a dropped plan. It is declared before the lock, so that it acts after it.
   struct Afterwards;
   using Classes = std::map<ClassKey, ShapeClass>;
 
-  std::optional<ClassKey> class_of(const RunShape& request) const;
+  std::optional<ClassKey> class_of(const RunShape& shape) const;
   ShapeClass& find_or_admit(const ClassKey& key, Afterwards& afterwards);
   void drop(Classes::iterator entry, Afterwards& afterwards);
-  void judge_plan(ShapeClass& shape_class, const RunReport& run, Afterwards& afterwards);
+  void note_verdict(ShapeClass::Verdict verdict, const RunReport& run, Afterwards& afterwards);
   std::vector<PlanningJob> begin_planning(const std::optional<ClassKey>& own, Trace trace,
                                           Afterwards& afterwards);
 
@@ -85,7 +80,7 @@ class PlanTable {
   std::optional<FirstTraces> first_traces_{std::in_place};  // Until the model has settled.
   Stats largest_evicted_;
   std::uint64_t clock_ = 0;
-  std::uint64_t refused_classes_ = 0;
+  std::uint64_t runs_without_class_ = 0;
   std::uint64_t adopted_ = 0;
   std::uint64_t abandoned_ = 0;
   bool awaiting_first_run_ = false;  // Plans were loaded, and no run has ended since.

@@ -1,146 +1,72 @@
 #include "plans/shape_class.h"
 
-#include <algorithm>
+#include <utility>
 
 namespace memplan::detail {
 namespace {
 
-// A few failed requests delay nothing, but a model that always fails is rarely traced.
+// A few failed runs delay nothing, but a model that always fails is rarely traced.
 constexpr std::uint32_t tolerated_failed_traces = 16;
-
-// Fewer runs in a row may be chance.
-constexpr std::uint32_t lasting_runs = 3;
-// Time for several new plans to be tried.
-constexpr std::uint32_t poor_runs_to_give_up = 16;
-// Long, because the large request that the plan was made for may well come again.
-constexpr std::uint32_t small_runs_to_shrink = 64;
-// A run is small if it asks for less than one part in this many of the slots' bytes.
-constexpr std::uint64_t small_run_share = 4;
-// One run that leaves more than one in this many bytes unplanned is reason enough to trace.
-constexpr std::uint64_t tolerated_unplanned_share = 50;
-
-// Each escape doubles how long a buffer stays apart, so a rare one stops costing new plans.
-constexpr std::uint32_t max_patience_doublings = 12;
-
-void count_if(bool condition, std::uint32_t& runs) {
-  runs = condition ? runs + 1 : 0;
-}
-
-// Less than half of the run's bytes found their own slot.
-bool fits_poorly(const Tally& tally) {
-  return tally.planned_bytes - tally.borrowed_bytes < tally.stray_bytes() + tally.borrowed_bytes;
-}
+// This leaves time for several new plans to be tried.
+constexpr std::uint32_t useless_runs_to_give_up = 16;
 
 }  // namespace
 
-// Every transition. docs/design.md draws them.
-ShapeClass::State ShapeClass::state_after(Change change) const {
-  // What runs show matters only while a plan serves and no new one is certain to come.
-  const bool listens = state_ != State::planning && state_ != State::escaping;
-  switch (change) {
-    case Change::planning_began:
-      return State::planning;
-    case Change::planning_failed:
-      if (state_ != State::planning) return state_;
-      return schedule_ ? State::outgrown : State::unplanned;
-    case Change::plan_made:
-      return State::serving;
-    case Change::plan_loaded:
-      return State::on_trial;
-    case Change::plan_given_up:
-      if (state_ == State::planning) return state_;
-      return state_ == State::on_trial ? State::unplanned : State::unsettled;
-    case Change::trial_passed:
-    case Change::runs_matched:
-      return listens ? State::serving : state_;
-    case Change::runs_departed:
-      return listens ? State::outgrown : state_;
-    case Change::slice_escaped:
-      return listens ? State::escaping : state_;
-    case Change::runs_stayed_small:
-      return listens ? State::oversized : state_;
-    case Change::apart_was_freed:
-      return listens ? State::cautious : state_;
+Choice ShapeClass::choose() const {
+  return {schedule_, !is_planning_ && policy_.wants_trace(schedule_ != nullptr),
+          schedule_ || defies_plans_ ? Basis::settled : Basis::provisional};
+}
+
+ShapeClass::Verdict ShapeClass::verdict_on(const RunReport& run, std::uint64_t pool_budget) {
+  const Tally& tally = run.tally;
+  const bool was_useless = !run.replayed || tally.planned_bytes < tally.stray_bytes();
+  useless_runs_ = was_useless ? useless_runs_ + 1 : 0;
+  const bool has_lasted = useless_runs_ >= useless_runs_to_give_up;
+  if (!run.replayed) {
+    return has_lasted || schedule_->arena_bytes > pool_budget ? Verdict::too_large : Verdict::kept;
   }
-  return state_;
-}
-
-bool ShapeClass::wants_trace() const {
-  return state_ != State::planning && state_ != State::on_trial && state_ != State::serving;
-}
-
-bool ShapeClass::should_trace() {
-  return tracing_.is_due() && wants_trace();
-}
-
-bool ShapeClass::would_gain_from(const RunReport& run) const {
-  return wants_trace() && (state_ != State::outgrown || !run.replayed || run.tally.departed());
-}
-
-void ShapeClass::note_replay(const Tally& tally) {
-  const std::uint64_t bytes = tally.planned_bytes + tally.unplanned_bytes;
-  const std::uint64_t tolerated = bytes / tolerated_unplanned_share;
-  count_if(!tally.departed(), streaks_.clean);
-  count_if(tally.departed(), streaks_.departing);
-  count_if(tally.planned_bytes < tally.stray_bytes(), streaks_.poor);
-  count_if(schedule_->visits.empty() && bytes < schedule_->slot_bytes / small_run_share,
-           streaks_.small);
-  count_if(tally.apart_bytes > tolerated, streaks_.freeing_apart);
-
-  const std::uint32_t patience = lasting_runs << std::min(times_escaping_, max_patience_doublings);
-  if (tally.count_of(Deviation::escaped) > 0) {
-    apply(Change::slice_escaped);
-  } else if (streaks_.small >= small_runs_to_shrink) {
-    apply(Change::runs_stayed_small);
-  } else if (streaks_.freeing_apart >= patience) {
-    apply(Change::apart_was_freed);
-  } else if (streaks_.departing >= lasting_runs || tally.stray_bytes() > tolerated) {
-    apply(Change::runs_departed);
-  } else if (streaks_.clean >= lasting_runs) {
-    apply(Change::runs_matched);
+  const std::uint64_t in_own_slot = tally.planned_bytes - tally.borrowed_bytes;
+  if (std::exchange(is_on_trial_, false) &&
+      in_own_slot < tally.stray_bytes() + tally.borrowed_bytes) {
+    return Verdict::foreign;
   }
-  tracing_.note_run(!tally.departed());
+  return has_lasted ? Verdict::useless : Verdict::kept;
 }
 
-ShapeClass::Verdict ShapeClass::observe(const RunReport& run, std::uint64_t pool_budget) {
-  count_if(!run.replayed, streaks_.without_arena);
-  if (!run.replayed && schedule_->arena_bytes <= pool_budget &&
-      streaks_.without_arena < poor_runs_to_give_up) {
-    return Verdict::kept;
+ShapeClass::Outcome ShapeClass::learn(const RunReport& run, std::uint64_t pool_budget) {
+  const bool had_plan = run.completed && schedule_ && run.schedule == schedule_;
+  bool would_help = policy_.doubt().has_value();
+  if (had_plan && run.replayed) {
+    would_help = policy_.judge(run);
+  } else {
+    policy_.count_run();
   }
-  if (state_ == State::on_trial) {
-    if (run.replayed && fits_poorly(run.tally)) return give_up(Verdict::foreign);
-    apply(Change::trial_passed);
+  const Verdict verdict = had_plan ? verdict_on(run, pool_budget) : Verdict::kept;
+  if (verdict != Verdict::kept) {
+    defies_plans_ = verdict != Verdict::foreign;
+    if (defies_plans_) policy_.back_off();
+    policy_.start_afresh();
+    schedule_.reset();
+    useless_runs_ = 0;
   }
-  if (!run.replayed) return give_up(Verdict::too_large);
-  note_replay(run.tally);
-  return streaks_.poor < poor_runs_to_give_up ? Verdict::kept : give_up(Verdict::useless);
+  return {verdict, !is_planning_ && (would_help || !schedule_)};
 }
 
-ShapeClass::Verdict ShapeClass::give_up(Verdict why) {
-  if (why != Verdict::foreign) tracing_.back_off();
-  apply(Change::plan_given_up);
-  schedule_.reset();
-  streaks_ = {};
-  return why;
+void ShapeClass::note_lost_trace(const RunReport& run) {
+  if (run.completed || ++failed_traces_ > tolerated_failed_traces) policy_.back_off();
 }
 
-void ShapeClass::note_lost_trace(bool request_failed) {
-  if (!request_failed || ++failed_traces_ > tolerated_failed_traces) tracing_.back_off();
-}
-
-void ShapeClass::begin_planning() {
-  if (state_ == State::escaping) ++times_escaping_;
-  apply(Change::planning_began);
-  tracing_.back_off();
+Misfit ShapeClass::begin_planning() {
+  is_planning_ = true;
+  policy_.back_off();
+  return policy_.doubt().value_or(Misfit::departing);
 }
 
 void ShapeClass::adopt(std::shared_ptr<const Schedule> schedule, bool from_outside) {
   schedule_ = std::move(schedule);
-  worst_case.note_plan(*schedule_);
-  apply(from_outside ? Change::plan_loaded : Change::plan_made);
-  // Poor runs go on counting, so that a class that no plan suits is given up.
-  streaks_ = {.clean = streaks_.clean, .poor = streaks_.poor};
+  policy_.start_afresh();
+  is_planning_ = false;
+  is_on_trial_ = from_outside;
   failed_traces_ = 0;
 }
 

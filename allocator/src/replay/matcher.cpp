@@ -24,7 +24,7 @@ constexpr float long_skip_cost_per_step = 0.125F;
 constexpr float repeat_cost = 0.25F;
 
 // Within 0.09, and rising. A float's bits are its exponent and then a linear fraction.
-float rough_log2(auto value) {
+float rough_log2(std::uint64_t value) {
   return static_cast<float>(std::bit_cast<std::int32_t>(static_cast<float>(value))) / (1 << 23) -
          127;
 }
@@ -37,9 +37,6 @@ float distance_cost(std::int64_t distance) {
 
 }  // namespace
 
-Matcher::Matcher(const Schedule& schedule, double size_ratio)
-    : schedule_(schedule), size_ratio_(size_ratio) {}
-
 void Matcher::resume(std::uint32_t slot, Schedule::Visit visit) {
   visit_ = visit;
   next_ = slot;
@@ -51,17 +48,13 @@ std::uint32_t Matcher::match(std::uint64_t size) {
     hint_ = no_slot;
     return next_++;
   }
-  // A buffer either keeps its size, as weights do, or follows the request's, as activations do.
-  const float as_constant = rough_log2(size);
-  const float as_proportional = rough_log2(static_cast<double>(size) / size_ratio_);
+  const float wanted = rough_log2(size);
   float best_cost = max_cost;
   std::uint32_t best = no_slot;
   const auto search_around = [&](std::int64_t centre, float base_cost) {
     const std::int64_t end = std::min<std::int64_t>(centre + window + 1, visit_.end_slot);
     for (auto id = std::max<std::int64_t>(centre - window, visit_.first_slot); id < end; ++id) {
-      const float traced = rough_log2(schedule_.sizes[id]);
-      const float mismatch =
-          std::min(std::abs(traced - as_constant), std::abs(traced - as_proportional));
+      const float mismatch = std::abs(rough_log2(schedule_.sizes[id]) - wanted);
       const float cost = base_cost + distance_cost(id - centre) + size_weight * mismatch;
       if (cost < best_cost) {
         best_cost = cost;

@@ -11,8 +11,7 @@ namespace memplan::detail {
 /// Replay checks every slot that it proposes.
 class Matcher {
  public:
-  /// `size_ratio` is the request's size over the traced request's.
-  Matcher(const Schedule& schedule, double size_ratio);
+  explicit Matcher(const Schedule& schedule) : schedule_(schedule) {}
 
   /// The allocation that should come next.
   std::uint32_t next() const { return next_; }
@@ -28,7 +27,6 @@ class Matcher {
 
  private:
   const Schedule& schedule_;
-  double size_ratio_;
   Schedule::Visit visit_;
   std::uint32_t next_ = 0;
   std::uint32_t hint_ = no_slot;

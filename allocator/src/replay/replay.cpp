@@ -18,13 +18,12 @@ constexpr std::uint32_t top_lag = 3;
 
 const Schedule::Step Replay::out_of_step;
 
-Replay::Replay(const Schedule& schedule, Stretch stretch, Tally& tally)
+Replay::Replay(const Schedule& schedule, Tally& tally)
     : step_(schedule.steps.data()),
-      scale_(stretch.scale),
-      top_(scale_(schedule.arena_bytes)),
+      top_(schedule.arena_bytes),
       tally_(tally),
       schedule_(schedule),
-      matcher_(schedule, stretch.size_ratio) {
+      matcher_(schedule) {
   live_.reserve(2 * schedule.order->max_live_slices + spare_live_slices);
 }
 
@@ -92,7 +91,7 @@ std::uint64_t Replay::allocate(std::uint64_t size) {
 }
 
 Range Replay::free(std::uint64_t offset) {
-  if (const Range range = step_->range; free_in_step(offset)) return scale_(range);
+  if (const Range range = step_->range; free_in_step(offset)) return range;
   leave_step();
   const Slice slice = live_.erase(offset);
   const std::uint32_t next = matcher_.next();
@@ -103,7 +102,7 @@ Range Replay::free(std::uint64_t offset) {
   }
   if (next > top_lag) {
     const std::uint64_t needed = schedule_.steps[schedule_.slots[next - top_lag].step].top;
-    top_ = std::min(top_, std::max(scale_(needed), live_.top()));
+    top_ = std::min(top_, std::max(needed, live_.top()));
   }
   return slice.range;
 }

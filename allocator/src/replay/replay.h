@@ -4,7 +4,6 @@
 
 #include "pool/live_slices.h"
 #include "replay/matcher.h"
-#include "replay/scale.h"
 #include "replay/schedule.h"
 #include "replay/tally.h"
 
@@ -24,7 +23,7 @@ class Replay {
   static constexpr std::uint64_t placed_apart = UINT64_MAX - 1;
   static constexpr bool is_offset(std::uint64_t result) { return result < placed_apart; }
 
-  Replay(const Schedule& schedule, Stretch stretch, Tally& tally);
+  Replay(const Schedule& schedule, Tally& tally);
 
   /// No slice is, or will be, at or above this offset. It only falls.
   std::uint64_t top() const { return top_; }
@@ -34,7 +33,7 @@ class Replay {
 
   /// Succeeds if the run is in step and the next step is a slot that holds `size`.
   bool allocate_in_step(std::uint64_t size, std::uint64_t& offset) {
-    const Range range = scale_(step_->range);
+    const Range range = step_->range;
     if (step_->kind != Kind::slice || size > range.size()) return false;
     ++step_;
     tally_.planned_bytes += size;
@@ -44,8 +43,8 @@ class Replay {
 
   /// Succeeds if the run is in step and the next step frees the slice at `offset`.
   bool free_in_step(std::uint64_t offset) {
-    if (step_->kind != Kind::free || scale_(step_->range.begin) != offset) return false;
-    top_ = scale_(step_->top);
+    if (step_->kind != Kind::free || step_->range.begin != offset) return false;
+    top_ = step_->top;
     ++step_;
     return true;
   }
@@ -79,7 +78,7 @@ class Replay {
   void leave_step();
   void seek(std::uint32_t node);
   bool can_hold(std::uint32_t slot, std::uint64_t size) const;
-  Range range_of(std::uint32_t slot) const { return scale_(schedule_.range_of(slot)); }
+  Range range_of(std::uint32_t slot) const { return schedule_.range_of(slot); }
   std::uint64_t occupy(std::uint64_t offset, std::uint64_t size, std::uint32_t matched);
 
   // borrowing.cpp has these.
@@ -90,7 +89,6 @@ class Replay {
   static const Schedule::Step out_of_step;  // Matches no event.
 
   const Schedule::Step* step_;
-  Scale scale_;
   std::uint64_t top_;
   Tally& tally_;
   const Schedule& schedule_;

@@ -12,7 +12,7 @@ namespace {
 
 using Kind = Schedule::Step::Kind;
 
-// As for any plan. Scale relies on it.
+// The planner has the same limit, under which no sum of sizes overflows.
 constexpr std::uint64_t max_arena_bytes = std::uint64_t{1} << 44;
 
 // Up to this, replay's own check is several times faster than the verifier.

@@ -60,6 +60,8 @@ struct Schedule {
 
   /// Empty for an allocation that outlived the traced run.
   Range range_of(std::uint32_t slot) const { return steps[slots[slot].step].range; }
+  /// True if a run may leave slots unused on purpose, by a branch or a shorter loop.
+  bool may_skip_slots() const { return may_loop || !visits.empty(); }
   Loads loads_with(std::span<const std::uint64_t> other_sizes) const;
 
   const std::shared_ptr<const Order> order;

@@ -60,6 +60,8 @@ class Tally {
     return by_reason[static_cast<std::size_t>(reason)];
   }
 
+  /// All that the run's own thread allocated.
+  std::uint64_t total_bytes() const { return planned_bytes + unplanned_bytes + output_bytes; }
   /// What a better plan could have served.
   std::uint64_t stray_bytes() const { return unplanned_bytes - apart_bytes; }
   bool departed() const {

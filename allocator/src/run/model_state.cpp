@@ -2,7 +2,6 @@
 
 #include "base/units.h"
 #include "limit/kernel_cache.h"
-#include "plans/stand_in.h"
 #include "run/thread_runs.h"
 
 namespace memplan::detail {
@@ -11,6 +10,14 @@ namespace {
 // Under a limit, another shape's plan may pass the prediction by one part in this many.
 constexpr std::uint64_t tolerated_arena_excess = 4;
 
+// Outputs come on top of the arena, since its top may be another run's by the time they are made.
+Demand demand_of(const Estimate& estimate, const Schedule* schedule) {
+  if (!estimate.likely_bytes) return {.is_known = false};
+  if (schedule == nullptr) return {*estimate.likely_bytes, estimate.certain_bytes};
+  return {std::max(*estimate.likely_bytes, schedule->arena_bytes + schedule->output_bytes),
+          std::max(estimate.certain_bytes, schedule->arena_bytes)};
+}
+
 }  // namespace
 
 ModelState::ModelState(Runtime& runtime, Options options, Host host)
@@ -18,12 +25,9 @@ ModelState::ModelState(Runtime& runtime, Options options, Host host)
       options_(std::move(options)),
       host_(std::move(host)),
       log_(options_),
-      table_(std::make_shared<PlanTable>(options_, pool_budget())),
-      sizing_(std::make_shared<Sizing>(options_.max_plans)),
-      builder_(std::make_shared<PlanBuilder>(options_, table_, sizing_, runtime.background,
-                                             runtime.pool)),
+      store_(
+          std::make_shared<PlanStore>(options_, pool_budget(), runtime.background, runtime.pool)),
       member_(runtime.gate, Limits(options_, runtime.system)),
-      files_(options_),
       totals_(runtime.pool),
       observer_(runtime.system, host_.signs),
       reporter_(runtime, options_, member_, [this] { return stats(); }),
@@ -47,8 +51,19 @@ void ModelState::note_first_run() {
   reporter_.note_first_run();
 }
 
-void ModelState::adopt_loaded(std::span<const std::shared_ptr<const Schedule>> schedules) {
-  builder_->adopt_loaded(schedules);
+PlanFiles::Loaded ModelState::load(const std::filesystem::path& path, const Environment& here) {
+  PlanFiles::Loaded loaded = store_->load(path, here);
+  note_loaded(loaded.schedules);
+  return loaded;
+}
+
+void ModelState::add_plan(Plan plan) {
+  const auto schedule = std::make_shared<const Schedule>(std::move(plan));
+  store_->add_plans({&schedule, 1});
+  note_loaded({&schedule, 1});
+}
+
+void ModelState::note_loaded(std::span<const std::shared_ptr<const Schedule>> schedules) {
   std::uint64_t recorded = 0;
   for (const auto& schedule : schedules) {
     reporter_.health().note_stored(schedule->plan.trace);
@@ -62,7 +77,7 @@ void ModelState::adopt_loaded(std::span<const std::shared_ptr<const Schedule>> s
 
 void ModelState::add_trace(Trace trace) {
   reporter_.health().note_stored(trace);
-  builder_->build_now(std::move(trace));
+  store_->add_trace(std::move(trace));
 }
 
 std::vector<Plan> ModelState::plans_to_store() const {
@@ -89,99 +104,46 @@ void ModelState::warn_if_limit_is_passed() const {
   }
 }
 
-std::shared_ptr<RunState> ModelState::open(RunShape request) noexcept {
-  return open_run(shared_from_this(), std::move(request), Nesting::waits);
+std::shared_ptr<RunState> ModelState::open(RunShape shape) noexcept {
+  return open_run(shared_from_this(), std::move(shape), Nesting::waits);
 }
 
-RunSetup ModelState::prepare(const RunShape& request) {
+RunSetup ModelState::prepare(const RunShape& shape) {
   if (!has_run_.load(std::memory_order_relaxed) &&
       !has_run_.exchange(true, std::memory_order_relaxed)) {
     note_first_run();
   }
-  RunSetup setup;
-  if (!runtime().gate.has_limit()) {
-    choose_plan(request, setup);
-  } else if (const std::optional<std::uint64_t> predicted = predict(request)) {
-    const bool is_a_guess = choose_plan(request, setup);
-    // A plan that is only a guess could take room that the request then lacks.
-    if (is_a_guess && setup.stretch.scale(setup.schedule->arena_bytes) >
-                          *predicted + *predicted / tolerated_arena_excess) {
+  Choice choice = store_->choose(shape);
+  RunSetup setup{.schedule = std::move(choice.schedule), .basis = choice.basis};
+  if (choice.traces) {
+    setup.max_trace_events = options_.max_trace_events;
+    if (host_.make_origin_source != nullptr) setup.origins = host_.make_origin_source();
+  }
+  if (runtime().gate.has_limit()) {
+    const Estimate estimate = store_->estimate(shape);
+    const std::uint64_t likely = estimate.likely_bytes.value_or(0);
+    // A plan that was not traced for this class could take room that the run then lacks.
+    if (setup.schedule && (setup.schedule->is_derived || setup.basis != Basis::settled) &&
+        setup.schedule->arena_bytes > likely + likely / tolerated_arena_excess) {
       setup.schedule.reset();
       setup.basis = Basis::provisional;
     }
-    setup.demand = Demands::of_predicted(*predicted, setup.schedule.get(), setup.stretch.scale);
-  } else {
-    setup.is_unpredicted = true;
-    choose_plan(request, setup);
-    if (std::exchange(setup.schedule, nullptr)) setup.basis = Basis::provisional;
-    setup.demand = demands_.of_unpredicted(request);
+    setup.demand = demand_of(estimate, setup.schedule.get());
   }
   if (member_.is_limited()) setup.member = &member_;
   return setup;
 }
 
-// A request gets its own class's plan, or else one from its family's functions, or else another's.
-bool ModelState::choose_plan(const RunShape& request, RunSetup& setup) {
-  std::optional<PlanTable::Choice> own = table_->choose(request);
-  const bool must_borrow = !own || own->may_borrow;
-  bool traces = own && own->traces;
-  if (own) setup.schedule = std::move(own->schedule);
-  setup.basis = must_borrow ? Basis::provisional : Basis::settled;
-  if (must_borrow) {
-    Sizing::Offer offer = sizing_->offer(request);
-    if (offer.loose) {
-      builder_->tighten_in_background(request, *std::move(offer.loose),
-                                      offer.schedule->arena_bytes);
-    }
-    if (offer.is_settled) {
-      setup.basis = Basis::settled;
-    } else if (!own && table_->is_full()) {
-      setup.basis = Basis::crowded_out;
-    }
-    setup.schedule = offer.schedule ? std::move(offer.schedule) : table_->stand_in_for(request);
-    if (!own) traces = (offer.wants_trace || setup.is_unpredicted) && table_->admits_trace();
-  }
-  if (setup.schedule && !setup.schedule->is_derived) {
-    setup.stretch = stretch_for(request.digest, setup.schedule->plan.trace.shape);
-  }
-  if (traces) {
-    setup.max_trace_events = options_.max_trace_events;
-    if (host_.make_origin_source != nullptr) setup.origins = host_.make_origin_source();
-  }
-  return must_borrow && setup.schedule;
-}
-
-void ModelState::finish(const RunShape& request, RunReport& run) {
+void ModelState::finish(const RunShape& shape, RunReport& run) {
   observer_.end(run);
   totals_.add(run);
-  reporter_.note_finished(request, run);
-  if (run.completed && run.was_unpredicted) demands_.note_unpredicted(request, run);
-  // A run that lost its place may have put an output in the slot of some other buffer.
-  const bool kept_its_place = run.tally.count_of(Deviation::extra_allocation) == 0 &&
-                              run.tally.count_of(Deviation::missing_allocation) == 0;
-  if (run.completed && kept_its_place && !run.escaped_slots.empty()) {
-    builder_->escapes().note(run.schedule->plan.trace, run.escaped_slots);
-  }
-  if (run.trace) {
-    run.trace->shape = request.shape();
-    run.trace->environment = {host_.version, request.threads};
-  }
-  const bool was_derived = run.completed && run.schedule && run.schedule->is_derived;
-  const bool deserves_class = !was_derived || sizing_->observe(request, run);
-  for (PlanningJob& job : table_->learn(request, run, deserves_class)) {
-    builder_->build_in_background(std::move(job));
-  }
-}
-
-std::optional<std::uint64_t> ModelState::predict(const RunShape& request) const {
-  if (const auto bytes = table_->worst_case_of(request)) return bytes;
-  return sizing_->predict(request, table_->precedents_for(request));
+  reporter_.note_finished(shape, run);
+  store_->learn(shape, run, host_.version);
 }
 
 Stats ModelState::stats() const {
   Stats stats = totals_.read();
-  table_->describe(stats);
-  sizing_->describe(stats);
+  store_->describe(stats);
   member_.describe(stats);
   stats.recent_planned_share = reporter_.health().recent_planned_share();
   return stats;

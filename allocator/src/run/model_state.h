@@ -4,11 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "plans/plan_builder.h"
-#include "plans/plan_table.h"
-#include "run/demands.h"
+#include "plans/plan_store.h"
 #include "run/health_reporter.h"
-#include "run/plan_files.h"
 #include "run/run_observer.h"
 #include "run/run_owner.h"
 #include "run/run_state.h"
@@ -16,8 +13,8 @@
 
 namespace memplan::detail {
 
-/// One model: it gives each run a plan from its table or its sizing, and each trace to its builder.
-/// Thread-safe.
+/// One model: it sets up each run from its plan store and its limits, and passes each finished run
+/// to the store and to its statistics. Thread-safe.
 class ModelState final : public RunOwner,
                          public ModelRegistry::Entry,
                          public std::enable_shared_from_this<ModelState> {
@@ -33,49 +30,46 @@ class ModelState final : public RunOwner,
   static std::shared_ptr<ModelState> make(Runtime& runtime, Options options, Host host);
 
   /// Null if no run can be opened.
-  std::shared_ptr<RunState> open(RunShape request) noexcept;
+  std::shared_ptr<RunState> open(RunShape shape) noexcept;
 
-  RunSetup prepare(const RunShape& request) override;
-  bool can_predict(const RunShape& request) const override { return predict(request).has_value(); }
+  RunSetup prepare(const RunShape& shape) override;
+  bool can_predict(const RunShape& shape) const override { return predict(shape).has_value(); }
   void note_start(RunReport& run) noexcept override { observer_.begin(run); }
   void note_refusal() override { reporter_.post(true); }
-  void finish(const RunShape& request, RunReport& run) override;
+  void finish(const RunShape& shape, RunReport& run) override;
 
   ModelStatus status() const override { return {reporter_.label(), stats(), reporter_.findings()}; }
   KernelNeeds::Estimate kernels() const override { return reporter_.health().kernels(); }
   void repost() override { reporter_.repost(); }
 
-  void adopt_loaded(std::span<const std::shared_ptr<const Schedule>> schedules);
+  PlanFiles::Loaded load(const std::filesystem::path& path, const Environment& here);
+  void add_plan(Plan plan);
   /// Throws Error for a bad trace.
   void add_trace(Trace trace);
 
-  std::optional<std::uint64_t> predict(const RunShape& request) const;
-  std::vector<Plan> plans() const { return table_->plans(); }
+  std::optional<std::uint64_t> predict(const RunShape& shape) const {
+    return store_->estimate(shape).likely_bytes;
+  }
+  std::vector<Plan> plans() const { return store_->plans(); }
   std::vector<Plan> plans_to_store() const;
   Stats stats() const;
   Explanation explain() const { return reporter_.explain(); }
 
   const Options& options() const { return options_; }
-  PlanBuilder& builder() { return *builder_; }
-  PlanFiles& files() { return files_; }
+  PlanStore& store() { return *store_; }
 
  private:
   ModelState(Runtime& runtime, Options options, Host host);
 
   void note_first_run();
   void warn_if_limit_is_passed() const;
-  /// Sets the plan and the tracing of `setup`. True if that plan was not made for this class.
-  bool choose_plan(const RunShape& request, RunSetup& setup);
+  void note_loaded(std::span<const std::shared_ptr<const Schedule>> schedules);
 
   const Options options_;
   const Host host_;
   const Log log_;
-  const std::shared_ptr<PlanTable> table_;
-  const std::shared_ptr<Sizing> sizing_;
-  const std::shared_ptr<PlanBuilder> builder_;
+  const std::shared_ptr<PlanStore> store_;
   Gate::Member member_;
-  Demands demands_;
-  PlanFiles files_;
   Totals totals_;
   RunObserver observer_;
   HealthReporter reporter_;

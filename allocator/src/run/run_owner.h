@@ -5,7 +5,6 @@
 #include <optional>
 
 #include "replay/run_report.h"
-#include "replay/scale.h"
 #include "run/recorder.h"
 #include "run/runtime.h"
 #include "sizing/run_shape.h"
@@ -15,12 +14,10 @@ namespace memplan::detail {
 /// What a run is to do. It may replay, record, do both or do neither.
 struct RunSetup {
   std::shared_ptr<const Schedule> schedule;
-  Stretch stretch;
   std::optional<std::uint64_t> max_trace_events;  ///< Set to record.
   std::unique_ptr<OriginSource> origins;
   Gate::Member* member = nullptr;  ///< Set if it must pass the gate.
   Demand demand;
-  bool is_unpredicted = false;  ///< Under a memory limit.
   Basis basis = Basis::provisional;
 };
 
@@ -35,16 +32,16 @@ class RunOwner {
   std::uint64_t pool_budget() const { return subscription_.budget(); }
 
   /// Called on the run's thread as it starts.
-  virtual RunSetup prepare(const RunShape& request) = 0;
-  /// Whether prepare() would now know the demand of a request that is waiting.
-  virtual bool can_predict(const RunShape& /*request*/) const { return false; }
+  virtual RunSetup prepare(const RunShape& shape) = 0;
+  /// Whether prepare() would now know the demand of a run that is waiting.
+  virtual bool can_predict(const RunShape& /*shape*/) const { return false; }
   /// Called on the run's thread once it is past the gate.
   virtual void note_start(RunReport& /*run*/) noexcept {}
   /// Called as a run that was refused its start is closed. What it throws is dropped.
   virtual void note_refusal() {}
   /// Called once for each run that started, on the thread that closes it. What it throws is
   /// dropped.
-  virtual void finish(const RunShape& request, RunReport& run) = 0;
+  virtual void finish(const RunShape& shape, RunReport& run) = 0;
 
  private:
   Runtime& runtime_;

@@ -37,12 +37,11 @@ void RunState::start() {
       if (setup.origins) setup.origins->start();
       origins_ = std::move(setup.origins);
     }
-    report_.was_unpredicted = setup.is_unpredicted;
     report_.basis = setup.basis;
     report_.traced = recorder_.has_value();
     report_.schedule = std::move(setup.schedule);
     if (report_.schedule) {
-      replay_.emplace(*report_.schedule, setup.stretch, report_.tally);
+      replay_.emplace(*report_.schedule, report_.tally);
       lease_arena();
     }
   } catch (const Error&) {

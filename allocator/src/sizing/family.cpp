@@ -65,7 +65,18 @@ double Family::distance(const Sample& one, const Sample& other) {
 
 std::optional<Family::Sample> Family::locate(const RunShape& request) const {
   std::optional<Point> point = variables_.locate(request.dims());
-  return point ? std::optional(place(*std::move(point))) : std::nullopt;
+  if (!point) return {};
+  Sample target = place(*std::move(point));
+  // Where the same sizes are 1 as in a sample, what differs is the strides.
+  const auto is_unit = [](std::int64_t size) { return std::min<std::int64_t>(size, 2); };
+  const bool has_new_strides =
+      !nearest(target, request.digest.unit_dims, Side::smaller) &&
+      !nearest(target, request.digest.unit_dims, Side::larger) &&
+      std::ranges::any_of(learned_, [&](const Sample& sample) {
+        return !sample.functions.empty() &&
+               std::ranges::equal(sample.point, target.point, {}, is_unit, is_unit);
+      });
+  return has_new_strides ? std::nullopt : std::optional(std::move(target));
 }
 
 // On one side, only a sample with the same unit sizes and strides will do.
@@ -168,16 +179,6 @@ std::optional<Family::Forecast> Family::forecast(const RunShape& request) const 
 std::optional<std::uint64_t> Family::peak_bytes(const RunShape& request) const {
   const std::optional<Sample> target = locate(request);
   if (!target || samples_.size() < 1 + variables_.rank() + confirming_samples) return {};
-  // Where the same sizes are 1 as in a sample, what differs is the strides.
-  const auto is_unit = [](std::int64_t size) { return std::min<std::int64_t>(size, 2); };
-  const bool has_new_strides =
-      !nearest(*target, request.digest.unit_dims, Side::smaller) &&
-      !nearest(*target, request.digest.unit_dims, Side::larger) &&
-      std::ranges::any_of(learned_, [&](const Sample& sample) {
-        return !sample.functions.empty() &&
-               std::ranges::equal(sample.point, target->point, {}, is_unit, is_unit);
-      });
-  if (has_new_strides) return {};
 
   const std::vector<double> form_values = functions_.forms_at(target->point);
   const std::vector<std::uint64_t> values = functions_.sizes_from(form_values);

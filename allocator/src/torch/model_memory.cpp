@@ -40,7 +40,7 @@ ModelMemory::ModelMemory(Options options)
 }
 
 ModelMemory::~ModelMemory() {
-  state_->builder().cancel();
+  state_->store().cancel();
 }
 
 Run ModelMemory::run(Inputs inputs) {
@@ -64,7 +64,7 @@ std::optional<std::uint64_t> ModelMemory::predict(Inputs inputs) const {
 }
 
 void ModelMemory::wait_for_plans() {
-  state_->builder().wait();
+  state_->store().wait();
 }
 
 Stats ModelMemory::stats() const {
@@ -86,12 +86,11 @@ void ModelMemory::trim() {
 void ModelMemory::save(const std::filesystem::path& path) {
   if (!state_->options().enabled && stats().plans == 0 && std::filesystem::exists(path)) return;
   wait_for_plans();
-  state_->files().save(state_->plans_to_store(), path);
+  state_->store().save(state_->plans_to_store(), path);
 }
 
 LoadResult ModelMemory::load(const std::filesystem::path& path) {
-  auto [schedules, skipped] = state_->files().load(path, detail::current_environment());
-  state_->adopt_loaded(schedules);
+  auto [schedules, skipped] = state_->load(path, detail::current_environment());
   return {schedules.size(), std::move(skipped)};
 }
 
@@ -100,8 +99,7 @@ std::vector<Plan> ModelMemory::plans() const {
 }
 
 void ModelMemory::add_plan(Plan plan) {
-  const auto schedule = std::make_shared<const detail::Schedule>(std::move(plan));
-  state_->adopt_loaded({&schedule, 1});
+  state_->add_plan(std::move(plan));
 }
 
 void ModelMemory::add_trace(Trace trace) {

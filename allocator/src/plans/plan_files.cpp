@@ -1,4 +1,4 @@
-#include "run/plan_files.h"
+#include "plans/plan_files.h"
 
 #include <algorithm>
 
@@ -13,7 +13,7 @@ std::string describe(const Environment& environment) {
          " intra-op thread" + (environment.threads == 1 ? "" : "s");
 }
 
-bool serves_same_requests(const Plan& one, const Plan& other) {
+bool serve_same_runs(const Plan& one, const Plan& other) {
   return one.trace.environment == other.trace.environment && one.trace.shape == other.trace.shape;
 }
 
@@ -45,8 +45,8 @@ PlanFiles::Loaded PlanFiles::load(const std::filesystem::path& path, const Envir
             loaded.skipped.front());
   const std::lock_guard guard(mutex_);
   std::erase_if(skipped_, [&](const auto& earlier) {
-    return std::ranges::any_of(
-        skipped, [&](const auto& plan) { return serves_same_requests(*plan, *earlier); });
+    return std::ranges::any_of(skipped,
+                               [&](const auto& plan) { return serve_same_runs(*plan, *earlier); });
   });
   skipped_.insert(skipped_.end(), skipped.begin(), skipped.end());
   return loaded;
@@ -59,8 +59,8 @@ void PlanFiles::save(std::vector<Plan> plans, const std::filesystem::path& path)
   auto skipped = skipped_;
   lock.unlock();
   std::erase_if(skipped, [&](const auto& earlier) {
-    return std::ranges::any_of(
-        plans, [&](const Plan& plan) { return serves_same_requests(plan, *earlier); });
+    return std::ranges::any_of(plans,
+                               [&](const Plan& plan) { return serve_same_runs(plan, *earlier); });
   });
   for (const auto& plan : skipped) plans.push_back(*plan);
   save_plans(plans, path);
