@@ -26,10 +26,10 @@ target_link_libraries(memplan_cli_common
 add_executable(memplan_cli
   compare.cpp
   compare/arms.cpp
-  compare/contest.cpp
+  compare/comparison.cpp
   compare/figures.cpp
-  compare/model_contest.cpp
-  compare/program_contest.cpp
+  compare/model_comparison.cpp
+  compare/program_comparison.cpp
   compare/requirements.cpp
   compare/results.cpp
   compare/table.cpp
@@ -40,6 +40,7 @@ add_executable(memplan_cli
   exec/signals.cpp
   exec/summary.cpp
   installation.cpp
+  interruption.cpp
   main.cpp
   mallocs.cpp
   model_options.cpp
@@ -49,7 +50,7 @@ add_executable(memplan_cli
   report.cpp
   report/chrome_trace.cpp
   report/page.cpp
-  search_monitor.cpp
+  requests.cpp
   size.cpp
   size/capacity.cpp
   size/survey.cpp
@@ -68,23 +69,13 @@ target_link_libraries(memplan_cli PRIVATE memplan_cli_common memplan_layer_obser
 target_compile_options(memplan_cli PRIVATE -O1)
 
 if(MEMPLAN_WITH_TORCH)
-  add_library(memplan_malloc_facts SHARED worker/malloc_facts.cpp)
-  memplan_configure(memplan_malloc_facts)
-  target_include_directories(memplan_malloc_facts PRIVATE . ../planner/include)
-  target_link_libraries(memplan_malloc_facts PRIVATE torch Threads::Threads ${CMAKE_DL_LIBS})
-
   add_executable(memplan_worker
-    worker/main.cpp
-    worker/model.cpp
-    worker/requests.cpp
-    worker/server.cpp
-    worker/sizer.cpp)
+    worker/arguments.cpp worker/main.cpp worker/model.cpp worker/server.cpp)
   memplan_configure(memplan_worker)
   set_target_properties(memplan_worker PROPERTIES OUTPUT_NAME memplan-worker)
   target_compile_options(memplan_worker PRIVATE -O1)
   target_link_libraries(memplan_worker
-    PRIVATE memplan_cli_common memplan_malloc_facts memplan::memplan Threads::Threads
-    ${CMAKE_DL_LIBS})
+    PRIVATE memplan_cli_common memplan::memplan Threads::Threads ${CMAKE_DL_LIBS})
   add_dependencies(memplan_cli memplan_worker memplan_preload)
 endif()
 if(TARGET memplan_native)

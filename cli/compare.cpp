@@ -3,12 +3,11 @@
 #include <iostream>
 
 #include "commands.h"
-#include "compare/contest.h"
+#include "compare/comparison.h"
 #include "compare/requirements.h"
 #include "compare/results.h"
 #include "compare/table.h"
 #include "memplan/error.h"
-#include "memplan/files.h"
 #include "model_options.h"
 #include "option_flags.h"
 #include "report/page.h"
@@ -19,38 +18,39 @@ namespace {
 
 using nlohmann::json;
 
-// Above those of `memplan plan`.
+// `memplan plan` uses the statuses below this one.
 constexpr int exit_requirement_missed = 4;
 constexpr int first_rounds_of_a_model = 30;
 constexpr int first_rounds_of_a_program = 5;
 
 struct CompareArguments {
-  Job job{.task = "serve"};
+  Job job;
   Method method;
   std::optional<double> time_budget;
   std::vector<std::string> against;
   std::vector<std::string> requirements;
-  Variables limits;
+  Variables options;
   std::string baseline_path;
   std::string json_path;
   std::string html_path;
 };
 
 std::vector<Arm> arms_of(const CompareArguments& arguments, bool is_program) {
-  check_option_flags(arguments.limits);
+  check_option_flags(arguments.options);
   std::vector<Arm> arms =
       arms_for(is_program && arguments.against.empty()
                    ? std::vector<std::string>{"tcmalloc", "jemalloc", "mimalloc"}
                    : arguments.against);
   if (is_program) std::erase_if(arms, [](const Arm& arm) { return arm.use_static_runtime; });
   for (Arm& arm : arms) {
-    if (arm.use_memplan) arm.variables.insert(arguments.limits.begin(), arguments.limits.end());
+    if (arm.use_memplan) arm.variables.insert(arguments.options.begin(), arguments.options.end());
   }
   return arms;
 }
 
-std::unique_ptr<Contest> contest_for(CompareArguments& arguments, const std::vector<Arm>& arms,
-                                     const std::vector<std::string>& program) {
+std::unique_ptr<Comparison> comparison_for(CompareArguments& arguments,
+                                           const std::vector<Arm>& arms,
+                                           const std::vector<std::string>& program) {
   Method method = arguments.method;
   Job& job = arguments.job;
   if (!program.empty()) {
@@ -58,9 +58,10 @@ std::unique_ptr<Contest> contest_for(CompareArguments& arguments, const std::vec
       throw Error("give a model with its inputs, or a program after --, and not both");
     }
     if (method.rounds == 0) method.rounds = first_rounds_of_a_program;
-    return program_contest(program, arms, method);
+    return program_comparison(program, arms, method);
   }
-  const bool shapes_vary = resolve_inputs(job);
+  resolve_inputs(job);
+  const bool shapes_vary = Requests(job).vary();
   if (method.rounds == 0) method.rounds = first_rounds_of_a_model;
   if (method.processes > method.rounds) throw Error("--processes must not exceed --rounds");
   // With varying shapes, memory takes a long stream of requests to level off.
@@ -68,7 +69,7 @@ std::unique_ptr<Contest> contest_for(CompareArguments& arguments, const std::vec
   if (method.warm_up_requests == 0) {
     method.warm_up_requests = std::max(shapes_vary ? 200 : 10, 4 * job.workers);
   }
-  return model_contest(job, arms, method);
+  return model_comparison(job, arms, method);
 }
 
 std::vector<Requirement> requirements_of(const CompareArguments& arguments,
@@ -97,9 +98,9 @@ void check_outputs(const CompareArguments& arguments, std::vector<std::string> i
   if (!arguments.html_path.empty()) check_output(arguments.html_path, inputs);
 }
 
-void write_page(const std::string& path, const json& results, const std::string& plans) {
+void write_page(const std::string& path, const json& results, std::vector<Plan> plans) {
   std::vector<BufferSet> sets;
-  for (Plan& plan : plans.empty() ? std::vector<Plan>() : parse_plans(plans)) {
+  for (Plan& plan : plans) {
     sets.push_back(buffer_set_of(std::move(plan.trace)));
     sets.back().offsets = std::move(plan.offsets);
   }
@@ -131,15 +132,15 @@ void compare(CompareArguments arguments, const std::vector<std::string>& program
                             ? json()
                             : read_baseline(arguments.baseline_path, requirements);
   const double budget = arguments.time_budget.value_or(arguments.method.rounds > 0 ? 0 : 120);
-  std::unique_ptr<Contest> contest = contest_for(arguments, arms, program);
+  std::unique_ptr<Comparison> comparison = comparison_for(arguments, arms, program);
   check_outputs(arguments, program);
 
   const auto results_so_far = [&] {
-    json results = results_of(contest->subject(), contest->results());
+    json results = results_of(comparison->subject(), comparison->results());
     results["requirements"] = judge(requirements, results, baseline);
     return results;
   };
-  // With requirements, they are the question.
+  // Requirements, if there are any, decide in place of the verdict when there are enough rounds.
   const auto can_tell = [&](const json& results) {
     const json& outcomes = results["requirements"];
     if (outcomes.empty()) return results["is_conclusive"].get<bool>();
@@ -147,19 +148,19 @@ void compare(CompareArguments arguments, const std::vector<std::string>& program
                         [](const json& one) { return one["outcome"] == "inconclusive"; });
   };
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::duration<double>(budget);
-  contest->run_first_rounds();
+  comparison->run_first_rounds();
   while (std::chrono::steady_clock::now() < deadline && !can_tell(results_so_far())) {
-    contest->run_more_rounds();
+    comparison->run_more_rounds();
   }
-  contest->finish();
+  comparison->finish();
   const json results = results_so_far();
-  const std::string plans = arguments.html_path.empty() ? "" : contest->plans();
-  contest.reset();
+  std::vector<Plan> plans = arguments.html_path.empty() ? std::vector<Plan>() : comparison->plans();
+  comparison.reset();
 
   print_comparison(results, std::cout);
   std::cout.flush();
   if (!arguments.json_path.empty()) write_whole_file(arguments.json_path, to_line(results));
-  if (!arguments.html_path.empty()) write_page(arguments.html_path, results, plans);
+  if (!arguments.html_path.empty()) write_page(arguments.html_path, results, std::move(plans));
   fail_if_wrong(results);
 }
 
@@ -218,7 +219,7 @@ void add_compare_command(CLI::App& app, const std::vector<std::string>& program)
       ->needs(require);
   command->add_option("--json", arguments->json_path, "Also write the results as JSON");
   command->add_option("--html", arguments->html_path, "Also write a page with charts");
-  add_option_flags(*command, arguments->limits, OptionFlags::limits);
+  add_option_flags(*command, arguments->options);
   command->callback([arguments, &program] { compare(*arguments, program); });
 }
 

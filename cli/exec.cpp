@@ -47,7 +47,7 @@ void add_exec_command(CLI::App& app, const std::vector<std::string>& program) {
                    "Also preload tcmalloc, mimalloc, jemalloc or a library's path. auto takes the "
                    "first of those that is installed")
       ->type_name("NAME");
-  add_option_flags(*command, arguments->options, OptionFlags::all);
+  add_option_flags(*command, arguments->options);
   command->allow_extras()->callback([command, arguments, &program] {
     if (command->remaining_size() > 0) {
       throw Error("exec does not know '" + command->remaining().front() +

@@ -70,12 +70,6 @@ InputSpec parse(std::string text) {
 
 }  // namespace
 
-std::int64_t InputSpec::max_elements() const {
-  std::int64_t elements = 1;
-  for (const Dim dim : dims) elements *= dim.high;
-  return elements;
-}
-
 bool InputSpec::varies() const {
   return std::ranges::any_of(dims, [](Dim dim) { return dim.low != dim.high; });
 }
@@ -89,8 +83,7 @@ InputSpec parse_input_spec(std::string_view text) {
 }
 
 std::vector<Shape> draw_shapes(const std::vector<InputSpec>& specs, std::uint64_t seed,
-                               std::uint64_t index,
-                               const std::function<InputSpec::Dim(InputSpec::Dim)>& part_of) {
+                               std::uint64_t index, const RangeMap& part_of) {
   std::mt19937_64 random(seed * 0x9e3779b97f4a7c15 + index);
   std::map<InputSpec::Dim, Shape> drawn;
   std::vector<Shape> shapes;

@@ -20,11 +20,11 @@ struct InputSpec {
   std::string dtype = "float32";
   std::vector<Dim> dims;
 
-  std::int64_t max_elements() const;
   bool varies() const;
 };
 
 using Shape = std::vector<std::int64_t>;
+using RangeMap = std::function<InputSpec::Dim(InputSpec::Dim)>;
 
 /// Throws Error, naming the cause.
 InputSpec parse_input_spec(std::string_view text);
@@ -32,8 +32,7 @@ InputSpec parse_input_spec(std::string_view text);
 /// The shapes of request `index` in a seeded stream. The n-th use of a range gets the same value
 /// in every input, so that tokens and their mask agree. `part_of` may put another range in place of
 /// each.
-std::vector<Shape> draw_shapes(
-    const std::vector<InputSpec>& specs, std::uint64_t seed, std::uint64_t index,
-    const std::function<InputSpec::Dim(InputSpec::Dim)>& part_of = std::identity());
+std::vector<Shape> draw_shapes(const std::vector<InputSpec>& specs, std::uint64_t seed,
+                               std::uint64_t index, const RangeMap& part_of = std::identity());
 
 }  // namespace memplan::cli

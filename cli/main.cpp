@@ -5,21 +5,10 @@
 #include "commands.h"
 #include "mallocs.h"
 
-namespace {
-
-// After a model's inputs, "--" only ends the flags.
-bool runs_a_program(const std::vector<std::string_view>& words) {
-  const auto gives_inputs = [](std::string_view word) { return word.starts_with("--input"); };
-  return !words.empty() && (words[0] == "exec" ||
-                            (words[0] == "compare" && std::ranges::none_of(words, gives_inputs)));
-}
-
-}  // namespace
-
 int main(int argc, char** argv) {
   using namespace memplan::cli;
   if (argc == 2 && argv[1] == malloc_probe_flag) {
-    std::cout << own_malloc();
+    print_malloc_facts();
     return 0;
   }
   CLI::App app("Plan the memory of LibTorch inference.", "memplan");
@@ -28,7 +17,8 @@ int main(int argc, char** argv) {
   // A program to run gets its words untouched, so the parser never sees them.
   std::vector<std::string> program;
   char** const dashes = std::find(argv, argv + argc, std::string_view("--"));
-  if (dashes != argv + argc && runs_a_program({argv + 1, dashes})) {
+  const std::string_view command = argc > 1 ? argv[1] : "";
+  if (dashes != argv + argc && (command == "exec" || command == "compare")) {
     program.assign(dashes + 1, argv + argc);
     argc = static_cast<int>(dashes - argv);
   }

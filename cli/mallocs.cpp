@@ -2,14 +2,15 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <boost/algorithm/string.hpp>
-#include <filesystem>
+#include <future>
+#include <iostream>
 
 #include "memplan/error.h"
-#include "process.h"
 
 namespace memplan::cli {
 namespace {
@@ -25,26 +26,50 @@ const std::vector<std::pair<std::string, std::vector<std::string>>>& known_mallo
   return known;
 }
 
-// The loader skips a library that it cannot find, so only a process that tried can tell.
 std::optional<std::string> as_malloc(const std::string& library) {
-  const Capture printed;
-  const pid_t probe = start_process({"/proc/self/exe", std::string(malloc_probe_flag)},
-                                    {{"LD_PRELOAD", library}}, [&] {
-                                      dup2(printed.descriptor(), STDOUT_FILENO);
-                                      dup2(open("/dev/null", O_WRONLY), STDERR_FILENO);
-                                    });
-  waitpid(probe, nullptr, 0);
-  const fs::path found = printed.text();
+  const fs::path found = probe_malloc({{"LD_PRELOAD", library}}).library;
   if (found.empty() || found.filename() != fs::path(library).filename()) return {};
   return fs::absolute(found).lexically_normal().string();
 }
-
-}  // namespace
 
 std::string own_malloc() {
   Dl_info info{};
   dladdr(dlsym(RTLD_DEFAULT, "posix_memalign"), &info);  // What LibTorch's allocator calls.
   return info.dli_fname != nullptr ? info.dli_fname : "";
+}
+
+// Untuned, glibc and jemalloc give a block of this size back to the system at once. Two of them do
+// not fit in one of the heaps that glibc makes for a thread.
+bool keeps_large_blocks() {
+  constexpr std::size_t large = 40 << 20;
+  const auto page = static_cast<std::uintptr_t>(sysconf(_SC_PAGESIZE));
+  void* const volatile first = std::malloc(large);
+  void* const second = std::malloc(large);
+  const auto written = (reinterpret_cast<std::uintptr_t>(second) + large / 2) / page * page;
+  if (second != nullptr) *reinterpret_cast<volatile char*>(written) = 1;
+  std::free(first);
+  std::free(second);
+  unsigned char state = 0;
+  return mincore(reinterpret_cast<void*>(written), 1, &state) == 0 && (state & 1) != 0;
+}
+
+}  // namespace
+
+// On a second thread, because glibc treats the first one's heap differently.
+void print_malloc_facts() {
+  std::cout << std::async(std::launch::async, keeps_large_blocks).get() << own_malloc();
+}
+
+MallocFacts probe_malloc(const Variables& variables) {
+  const Capture printed;
+  const pid_t probe =
+      start_process({"/proc/self/exe", std::string(malloc_probe_flag)}, variables, [&] {
+        dup2(printed.descriptor(), STDOUT_FILENO);
+        dup2(open("/dev/null", O_WRONLY), STDERR_FILENO);
+      });
+  waitpid(probe, nullptr, 0);
+  const std::string text = printed.text();
+  return text.empty() ? MallocFacts() : MallocFacts{text.substr(1), text[0] == '1'};
 }
 
 std::optional<std::string> find_malloc(const std::string& name) {

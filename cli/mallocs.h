@@ -1,13 +1,24 @@
 #pragma once
 
+#include <filesystem>
 #include <optional>
 #include <string>
 
+#include "process.h"
+
 namespace memplan::cli {
 
-/// The command's only argument when it is run to print which library serves its malloc.
+/// What a process observed of its own malloc. Setting a variable proves nothing: the loader skips a
+/// library that it cannot find, and a malloc ignores a setting that it does not know.
+struct MallocFacts {
+  std::filesystem::path library;
+  bool keeps_freed_memory = false;
+};
+
+/// Runs the command again with these variables and with malloc_probe_flag, its only argument.
+MallocFacts probe_malloc(const Variables& variables);
 inline constexpr std::string_view malloc_probe_flag = "--which-malloc";
-std::string own_malloc();
+void print_malloc_facts();
 
 /// The full path of "tcmalloc", "mimalloc", "jemalloc" or a library's file. Empty unless preloading
 /// it really replaces malloc.

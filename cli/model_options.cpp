@@ -31,7 +31,7 @@ std::vector<std::string> requests_in(const fs::path& folder) {
   return files;
 }
 
-// A folder or a pattern may well hold the model too.
+// The model is left out, because a folder or a shell pattern often includes its file.
 void list_requests(Job& job) {
   std::vector<std::string> files;
   for (const std::string& given : job.input_files) {
@@ -82,7 +82,7 @@ void add_model_options(CLI::App& command, Job& job) {
           ->type_name("FILE")
           ->allow_extra_args(false)
           ->excludes(specs);
-  // What a shell makes of --inputs *.pt.
+  // A shell turns --inputs *.pt into several words, and all but the first arrive here.
   command.add_option_function<std::vector<std::string>>("FILES", add_files, "More for --inputs")
       ->needs(files);
   command.add_option("--threads", job.threads, "Intra-op threads (default: LibTorch's)")
@@ -98,16 +98,15 @@ void add_model_options(CLI::App& command, Job& job) {
   command.add_option("--seed", job.seed, "Seeds the shapes and values of --input");
 }
 
-bool resolve_inputs(Job& job) {
+void resolve_inputs(Job& job) {
   if (job.model.empty()) throw CLI::RequiredError("MODEL");
   find_function(job);
   if (job.input_specs.empty() && job.input_files.empty()) {
     throw Error("give the model's inputs with --input SPEC or --inputs FILE");
   }
   if (!job.input_files.empty()) list_requests(job);
-  bool varies = job.input_files.size() > 1;
-  for (const std::string& text : job.input_specs) varies |= parse_input_spec(text).varies();
-  return varies;
+  for (const std::string& text : job.input_specs)
+    job.dtypes.push_back(parse_input_spec(text).dtype);
 }
 
 std::vector<std::string> files_read_by(const Job& job) {

@@ -10,8 +10,7 @@ namespace memplan::cli {
 void add_model_options(CLI::App& command, Job& job);
 
 /// Lists the files of folders, and throws Error for a bad model or inputs before any is loaded.
-/// True if requests differ in shape.
-bool resolve_inputs(Job& job);
+void resolve_inputs(Job& job);
 
 /// The model's file, and those of its requests and libraries.
 std::vector<std::string> files_read_by(const Job& job);

@@ -14,21 +14,22 @@ constexpr std::string_view variable_prefix = "MEMPLAN_";
 
 }  // namespace
 
-void add_option_flags(CLI::App& command, Variables& variables, OptionFlags which) {
+void add_option_flags(CLI::App& command, Variables& variables) {
   const std::map<std::string, std::string> limits = {
       {"memory_limit", "For the whole process, such as 1.5G or 80%"},
       {"max_wait_seconds", "Refuse a run that waits longer"},
       {"max_concurrent_runs", "A number, or auto"},
       {"kernel_cache", "The most kernels that oneDNN keeps"}};
   const auto add = [&](const std::string& option) {
+    const std::string flag = "--" + boost::replace_all_copy(option, "_", "-");
+    if (command.get_option_no_throw(flag) != nullptr) return;
     const auto limit = limits.find(option);
-    if (which == OptionFlags::limits && limit == limits.end()) return;
     const std::string variable = std::string(variable_prefix) + boost::to_upper_copy(option);
     const auto store = [&variables, variable](const std::string& text) {
       variables[variable] = text;
     };
     command
-        .add_option_function<std::string>("--" + boost::replace_all_copy(option, "_", "-"), store,
+        .add_option_function<std::string>(flag, store,
                                           limit != limits.end() ? limit->second : "As " + variable)
         ->type_name("VALUE")
         ->group("memplan's options");

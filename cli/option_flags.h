@@ -6,10 +6,9 @@
 
 namespace memplan::cli {
 
-enum class OptionFlags : std::uint8_t { all, limits };
-
-/// Adds flags for memplan's options. Each that is given sets its variable.
-void add_option_flags(CLI::App& command, Variables& variables, OptionFlags which);
+/// Adds a flag for each of memplan's options, unless the command has one of that name already. Each
+/// flag that is given sets the option's variable.
+void add_option_flags(CLI::App& command, Variables& variables);
 
 /// Throws Error for a bad value, before any model is loaded.
 void check_option_flags(const Variables& variables);

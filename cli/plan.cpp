@@ -5,10 +5,11 @@
 
 #include "buffer_set.h"
 #include "commands.h"
+#include "interruption.h"
 #include "memplan/strategy.h"
 #include "memplan/suite.h"
 #include "model_options.h"
-#include "search_monitor.h"
+#include "progress.h"
 
 namespace memplan::cli {
 namespace {
@@ -68,6 +69,15 @@ int explain_capacity(const PlanResult& result, std::uint64_t capacity, bool inte
   return exit_undecided;
 }
 
+PlanResult plan_with_progress(const std::vector<Buffer>& buffers, PlanOptions options) {
+  Progress progress;
+  options.on_progress = [&](std::uint64_t peak) {
+    progress.update("the best plan so far needs " + std::to_string(peak) +
+                    " bytes; Ctrl-C keeps it");
+  };
+  return plan_buffers(buffers, options);
+}
+
 void run_plan(PlanArguments arguments) {
   PlanOptions& options = arguments.options;
   if (arguments.seconds) options.time_limit = std::chrono::duration<double>(*arguments.seconds);
@@ -76,25 +86,19 @@ void run_plan(PlanArguments arguments) {
   if (sets.size() == 1 && sets[0].trace && !sets[0].offsets) {
     check_output(arguments.output, {arguments.input});
   }
-  const Interruption interruption;
-  options.stop = interruption.token();
+  options.stop = stop_on_interruption();
   for (BufferSet& set : sets) {
-    PlanResult result = [&] {
-      ProgressLine progress(set.buffers);
-      PlanOptions watched = options;
-      watched.on_progress = [&](std::uint64_t peak) { progress.set_peak(peak); };
-      return plan_buffers(set.buffers, watched);
-    }();
+    PlanResult result = plan_with_progress(set.buffers, options);
     print_result(result);
-    const bool interrupted = interruption.signal() != 0;
+    const bool interrupted = interrupting_signal() != 0;
     const int status = explain_capacity(result, options.capacity.value_or(UINT64_MAX), interrupted);
     if (status != 0 && !interrupted) throw CLI::RuntimeError(status);
     set.offsets = std::move(result.offsets);
   }
   save_planned_sets(std::move(sets), arguments.output);
-  if (interruption.signal() != 0) {
+  if (interrupting_signal() != 0) {
     std::cerr << "memplan: interrupted; the best plan so far is in " << arguments.output << '\n';
-    throw CLI::RuntimeError(exit_signal_base + interruption.signal());
+    throw CLI::RuntimeError(exit_signal_base + interrupting_signal());
   }
 }
 

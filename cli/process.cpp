@@ -7,6 +7,7 @@
 
 #include <csignal>
 #include <cstring>
+#include <filesystem>
 #include <iostream>
 
 #include "memplan/error.h"
@@ -49,6 +50,16 @@ std::string Capture::text() const {
   std::string text(std::max<off_t>(lseek(file_, 0, SEEK_END), 0), '\0');
   text.resize(std::max<ssize_t>(pread(file_, text.data(), text.size(), 0), 0));
   return text;
+}
+
+TemporaryFolder::TemporaryFolder()
+    : path_(std::filesystem::absolute(std::filesystem::temp_directory_path()) / "memplan-XXXXXX") {
+  if (mkdtemp(path_.data()) == nullptr) throw Error("cannot create " + path_);
+}
+
+TemporaryFolder::~TemporaryFolder() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path_, ignored);
 }
 
 std::string inherited(const char* variable) {

@@ -37,6 +37,20 @@ class Capture {
   const int file_;
 };
 
+/// A new folder, which is removed with all that it holds when this is destroyed.
+class TemporaryFolder {
+ public:
+  TemporaryFolder();
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder();
+
+  const std::string& path() const { return path_; }
+
+ private:
+  std::string path_;
+};
+
 /// A variable's value in this process, or nothing.
 std::string inherited(const char* variable);
 

@@ -5,6 +5,7 @@
 #include "commands.h"
 #include "memplan/error.h"
 #include "model_options.h"
+#include "option_flags.h"
 #include "size/capacity.h"
 #include "size/table.h"
 #include "whole_file.h"
@@ -13,7 +14,8 @@ namespace memplan::cli {
 namespace {
 
 struct SizeArguments {
-  Job job{.task = "size"};
+  Job job;
+  Variables options;
   std::string memory;
   std::string json_path;
 };
@@ -25,7 +27,8 @@ void size(SizeArguments arguments) {
   if (!arguments.json_path.empty() && !prints_json) {
     check_output(arguments.json_path, files_read_by(arguments.job));
   }
-  Survey survey(arguments.job, std::cerr);
+  check_option_flags(arguments.options);
+  Survey survey(arguments.job, arguments.options);
   const nlohmann::json capacity = capacity_of(survey, memory);
   if (prints_json) {
     std::cout << to_line(capacity);
@@ -51,6 +54,7 @@ void add_size_command(CLI::App& app) {
       ->type_name("FILE")
       ->expected(0, 1)
       ->default_str("-");
+  add_option_flags(*command, arguments->options);
   command->callback([arguments] { size(*arguments); });
 }
 

@@ -8,7 +8,7 @@ if(MEMPLAN_WITH_TORCH)
 endif()
 
 set(programs)
-foreach(target memplan_cli memplan_worker memplan_preload memplan_malloc_facts)
+foreach(target memplan_cli memplan_worker memplan_preload)
   if(TARGET ${target})
     list(APPEND programs ${target})
   endif()

@@ -70,7 +70,7 @@ Rounds rounds_of(const Measured& arm, const Measure& measure, const Subject& sub
   return rounds;
 }
 
-// Each point keeps the most of its stretch.
+// Thins the samples out, and keeps the highest of each stretch so that no peak is lost.
 json curve_of(const ProcessRecord& process) {
   const std::size_t stretch = process.curve.size() / max_points_in_curve + 1;
   json points = json::array();
@@ -86,13 +86,11 @@ json curve_of(const ProcessRecord& process) {
 }  // namespace
 
 json figures_of(const Measured& arm, const Subject& subject) {
-  std::vector<double> seconds, warm_ups, lead_in_faults;
+  std::vector<double> seconds, warm_ups;
   double wall_seconds = 0;
   for (const ProcessRecord& process : arm.processes) {
     std::ranges::copy(request_seconds(process), std::back_inserter(seconds));
     for (const Turn& turn : process.turns) wall_seconds += turn.wall_seconds;
-    for (const Turn& turn : process.lead_ins)
-      lead_in_faults.push_back(turn.faults / subject.workers);
     warm_ups.push_back(process.warm_up.wall_seconds);
   }
   const auto values = [&](std::string_view measure) { return all_values(arm, measure, subject); };
@@ -111,11 +109,10 @@ json figures_of(const Measured& arm, const Subject& subject) {
     if (!rounds.empty()) figures["samples"][measure.name] = samples_of(rounds);
   }
   if (subject.is_program) return figures;
-  // Over few processes, the two medians could be of different ones.
+  // The two medians may come from different processes, but steady must not exceed peak.
   figures["steady_rss_bytes"] =
       std::min<double>(percentile(values("steady_rss"), 0.5), figures["peak_rss_bytes"]);
   if (last.idle_bytes) figures["idle_rss_bytes"] = growth(last, *last.idle_bytes);
-  figures["faults_per_request_after_a_stop"] = mean(lead_in_faults);
   figures["warm_up_seconds"] = percentile(warm_ups, 0.5);
   figures["loaded_rss_bytes"] = last.loaded.bytes;
   figures["huge_page_bytes"] = last.huge_page_bytes;
@@ -132,7 +129,6 @@ json ratios_of(const Measured& arm, const Measured& base, const Subject& subject
     ratios[measure.name] = {{"ratio", ratio.value},
                             {"low", ratio.low},
                             {"high", ratio.high},
-                            {"verdict", ratio.verdict()},
                             {"conclusion", ratio.conclusion()}};
   }
   return ratios;

@@ -7,16 +7,14 @@
 
 #include "compare/arms.h"
 #include "resident.h"
+#include "worker_process.h"
 
 // What a comparison records. For a whole program, one run of it is a process, a turn and a request.
 
 namespace memplan::cli {
 
-struct Turn {
-  std::vector<double> seconds;  ///< Of each request.
-  double wall_seconds = 0;
-  double cpu_seconds = 0;
-  double faults = 0;
+/// One arm's part of a round.
+struct Turn : Served {
   Resident at_end;
 };
 
@@ -28,21 +26,22 @@ struct ProcessRecord {
   bool has_exact_peak = true;
   Turn warm_up;
   std::vector<Turn> turns;
-  std::vector<Turn> lead_ins;  ///< Untimed, just after each stop.
   /// Pairs of the seconds for which it had served, and its anonymous memory then.
   std::vector<std::pair<double, std::uint64_t>> curve;
-  /// Hashes of outputs. All in the same process are of the same requests.
-  std::vector<nlohmann::json> checks;
+  /// The hashes of the outputs, for each of the times that the same requests were served.
+  std::vector<std::vector<std::uint64_t>> hashes;
   nlohmann::json stats_before_turns;  ///< Null without memplan.
   nlohmann::json stats;
   std::vector<std::string> findings;
 };
 
+/// An arm, and what has been recorded of it.
 struct Measured {
   Arm arm;
+  Variables variables;        ///< For its processes.
   std::string status = "ok";  ///< Or "missing" or "failed".
   std::string problem;
-  std::string malloc;  ///< The file that served it.
+  std::filesystem::path malloc;  ///< The library that serves it.
   std::vector<ProcessRecord> processes;
 };
 

@@ -27,7 +27,7 @@ const json* arm_named(const json& results, const std::string& name) {
   return found != arms.end() ? &*found : nullptr;
 }
 
-// Results of release 3ed173e have no samples, and latency only by round.
+// Some stored results of version 1 have no "samples", and give latency only by round.
 std::optional<Sample> sample_of(const json* arm, const Measure& measure) {
   if (arm == nullptr) return {};
   const std::string name(measure.name);
@@ -101,7 +101,7 @@ json read_baseline(const std::string& path, const std::vector<Requirement>& requ
   try {
     json baseline = json::parse(text);
     if (baseline.at("format") != "memplan-comparison") throw Error("its format is another");
-    if (baseline.at("version") != 1) throw Error("it is from a newer memplan");
+    if (baseline.at("version").get<int>() > 2) throw Error("it is from a newer memplan");
     for (const Requirement& requirement : requirements) {
       sample_of(arm_named(baseline, "default"), *requirement.measure);
       if (sample_of(arm_named(baseline, requirement.arm), *requirement.measure)) continue;

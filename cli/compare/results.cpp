@@ -31,11 +31,12 @@ json memplan_results(const ProcessRecord& process, const Subject& subject) {
   return results;
 }
 
-// A model's requests differ from one process to the next, and a program's do not.
+// Whether the same requests gave the same outputs. A model serves them twice in each process, and a
+// program once in each.
 bool repeats_itself(const Measured& arm, const Subject& subject) {
   return std::ranges::all_of(arm.processes, [&](const ProcessRecord& process) {
-    return process.checks.back() ==
-           (subject.is_program ? arm.processes[0] : process).checks.front();
+    return process.hashes.back() ==
+           (subject.is_program ? arm.processes[0] : process).hashes.front();
   });
 }
 
@@ -49,8 +50,8 @@ const Measured& reference_for(const Measured& arm, const std::vector<Measured>& 
 }
 
 std::string outputs_of(const Measured& arm, const Measured& base, const Subject& subject) {
-  if (std::ranges::equal(arm.processes, base.processes, {}, &ProcessRecord::checks,
-                         &ProcessRecord::checks)) {
+  if (std::ranges::equal(arm.processes, base.processes, {}, &ProcessRecord::hashes,
+                         &ProcessRecord::hashes)) {
     return "identical";
   }
   if (!repeats_itself(base, subject)) return "not comparable";
@@ -66,7 +67,7 @@ json arm_results(const Measured& arm, const std::vector<Measured>& arms, const S
     return result;
   }
   result.update(figures_of(arm, subject));
-  result["malloc"] = arm.malloc;
+  result["malloc"] = arm.malloc.filename();
   result["outputs"] = outputs_of(arm, reference_for(arm, arms), subject);
   if (&arm != &base) result["against_default"] = ratios_of(arm, base, subject);
   if (&arm != &memplan && memplan.status == "ok") {
@@ -117,7 +118,7 @@ json results_of(const Subject& subject, const std::vector<Measured>& arms) {
   json each = json::array();
   for (const Measured& arm : arms) each.push_back(arm_results(arm, arms, subject));
   json results = {{"format", "memplan-comparison"},
-                  {"version", 1},
+                  {"version", 2},
                   {"is_program", subject.is_program},
                   {"workers", subject.workers},
                   {"warm_up_requests", first.warm_up.seconds.size()},

@@ -12,7 +12,7 @@ namespace {
 constexpr double process_noise = 0.02;
 // What a figure that was taken only once may be off by, as a process's peak memory is.
 constexpr double single_sample_noise = 0.1;
-// A tie within this factor is no difference worth acting on.
+// A ratio that is known to be within this factor of 1 is no difference worth acting on.
 constexpr double same_within = 1.05;
 
 // Half the width of the interval of the values' mean logarithm.
@@ -34,7 +34,7 @@ Ratio around(double ratio, double margin) {
 }  // namespace
 
 std::string_view Ratio::conclusion() const {
-  if (verdict() != "tie") return verdict();
+  if (tells_apart()) return high < 1 ? "lower" : "higher";
   return low >= 1 / same_within && high <= same_within ? "same" : "inconclusive";
 }
 

@@ -11,9 +11,8 @@ struct Ratio {
   double low = 1;
   double high = 1;
 
-  /// "lower", "higher", or "tie" if the interval holds 1.
-  std::string_view verdict() const { return high < 1 ? "lower" : low > 1 ? "higher" : "tie"; }
-  /// The same, but a tie is "same" if its interval is narrow, and otherwise "inconclusive".
+  bool tells_apart() const { return high < 1 || low > 1; }
+  /// "lower" or "higher", or else "same" if the interval is narrow, and "inconclusive" if not.
   std::string_view conclusion() const;
 };
 

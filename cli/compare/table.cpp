@@ -1,17 +1,15 @@
 #include "compare/table.h"
 
-#include <iomanip>
 #include <nlohmann/json.hpp>
-#include <vector>
 
 #include "base/log.h"
+#include "text_table.h"
 #include "units.h"
 
 namespace memplan::cli {
 namespace {
 
 using nlohmann::json;
-using Row = std::vector<std::string>;
 
 std::string milliseconds(double seconds) {
   return fixed(seconds * 1000, seconds < 0.01 ? 3 : 1);
@@ -25,25 +23,7 @@ std::string with_interval(const json& ratio) {
 std::string ratio_of(const json& arm, const char* measure) {
   if (!arm.contains("against_default")) return "1";
   const json& ratio = arm["against_default"][measure];
-  return (ratio["verdict"] == "tie" ? ratio["conclusion"].get<std::string>() + " " : "") +
-         with_interval(ratio);
-}
-
-void print_rows(const std::vector<Row>& rows, std::ostream& out) {
-  std::vector<std::size_t> widths(rows[0].size());
-  for (const Row& row : rows) {
-    for (std::size_t column = 0; column < row.size(); ++column) {
-      widths[column] = std::max(widths[column], row[column].size());
-    }
-  }
-  for (const Row& row : rows) {
-    out << std::left << std::setw(widths[0]) << row[0] << std::right;
-    for (std::size_t column = 1; column < row.size(); ++column) {
-      out << std::setw(widths[column] + 2) << row[column];
-    }
-    out << '\n';
-  }
-  out << '\n';
+  return ratio["conclusion"].get<std::string>() + " " + with_interval(ratio);
 }
 
 void print_model_tables(const json& results, std::ostream& out) {

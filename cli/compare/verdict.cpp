@@ -25,6 +25,10 @@ double speed_of(const json& arm, const std::string& measure) {
   return measure == "throughput" ? ratio : 1 / ratio;
 }
 
+bool tells_apart(const json& ratio) {
+  return ratio["conclusion"] == "lower" || ratio["conclusion"] == "higher";
+}
+
 // One of memplan's arms beside another arm.
 struct Pairing {
   const json& own;
@@ -45,7 +49,7 @@ struct Pairing {
     const double ours = own["peak_rss_bytes"];
     const double theirs = other["peak_rss_bytes"];
     if (std::abs(ours - theirs) < std::max(notable_bytes, notable_memory_share * theirs) ||
-        ratios["peak_rss"]["verdict"] == "tie") {
+        !tells_apart(ratios["peak_rss"])) {
       return Standing::same;
     }
     return ours < theirs ? Standing::better : Standing::worse;
@@ -73,7 +77,7 @@ const json& best_own_arm(const json& results) {
   const json* best = &results["arms"][1];
   for (const json& arm : results["arms"]) {
     if (arm.contains("memplan") && arm.contains("memplan_against") &&
-        arm["memplan_against"][measure]["verdict"] != "tie" &&
+        tells_apart(arm["memplan_against"][measure]) &&
         speed_of(arm, measure) > speed_of(*best, measure)) {
       best = &arm;
     }

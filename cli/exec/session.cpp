@@ -1,13 +1,11 @@
 #include "exec/session.h"
 
 #include <algorithm>
-#include <filesystem>
 #include <fstream>
 
 #include "exec_report.h"
 #include "installation.h"
 #include "mallocs.h"
-#include "memplan/error.h"
 #include "observe/shared_stats_file.h"
 
 namespace memplan::cli {
@@ -15,7 +13,7 @@ namespace {
 
 static_assert(std::string_view(detail::exec_report_variable) == detail::exec_folder_variable);
 
-// The findings are those of a process with its share of the runs.
+// The findings shown are those of the last process that made at least its share of the runs.
 void merge(ExecReport::Model& sum, const detail::ModelStatus& part, bool is_new_process) {
   if (part.stats.runs * sum.processes >= sum.status.stats.runs) sum.status.findings = part.findings;
   add_up(sum.status.stats, part.stats);
@@ -31,17 +29,6 @@ void add_up(Stats& sum, const Stats& part) {
   });
 }
 
-ExecSession::ExecSession()
-    : folder_(std::filesystem::absolute(std::filesystem::temp_directory_path()) /
-              "memplan-exec-XXXXXX") {
-  if (mkdtemp(folder_.data()) == nullptr) throw Error("cannot create " + folder_);
-}
-
-ExecSession::~ExecSession() {
-  std::error_code ignored;
-  std::filesystem::remove_all(folder_, ignored);
-}
-
 Variables ExecSession::added_to(Variables variables) const {
   std::string& preloads =
       variables.try_emplace("LD_PRELOAD", inherited("LD_PRELOAD")).first->second;
@@ -50,19 +37,20 @@ Variables ExecSession::added_to(Variables variables) const {
     const std::string others = inherited("PYTHONPATH");
     variables["PYTHONPATH"] = (*package / "_site").string() + (others.empty() ? "" : ":" + others);
   }
-  variables[detail::exec_report_variable] = folder_;
+  variables[detail::exec_report_variable] = folder_.path();
   return variables;
 }
 
 ExecReport ExecSession::report() const {
   ExecReport report;
-  std::ifstream events(folder_ + detail::exec_events_file);
+  std::ifstream events(folder_.path() + detail::exec_events_file);
   for (std::string line; std::getline(events, line);) {
     report.has_libtorch |= line[0] == detail::exec_attached;
     if (line[0] == detail::exec_refused) report.refusals.insert(line.substr(1));
   }
   int last_process = 0;
-  for (const detail::ModelStatus& status : detail::SharedStatsFile::read_all(folder_, false)) {
+  for (const detail::ModelStatus& status :
+       detail::SharedStatsFile::read_all(folder_.path(), false)) {
     if (report.models.empty() || report.models.back().status.label != status.label) {
       report.models.push_back({{status.label}});
       last_process = 0;

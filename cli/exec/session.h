@@ -22,20 +22,16 @@ struct ExecReport {
 /// Sums the counts, and keeps the most of the rest.
 void add_up(Stats& sum, const Stats& part);
 
-/// Has a program's models planned, and keeps what they report until it is destroyed.
+/// One run of a program under memplan. It gives the variables that load memplan into the program,
+/// and owns the folder in which the program's processes leave their statistics.
 class ExecSession {
  public:
-  ExecSession();
-  ExecSession(const ExecSession&) = delete;
-  ExecSession& operator=(const ExecSession&) = delete;
-  ~ExecSession();
-
   /// The variables to run the program with.
   Variables added_to(Variables variables) const;
   ExecReport report() const;
 
  private:
-  std::string folder_;
+  TemporaryFolder folder_;
 };
 
 }  // namespace memplan::cli

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <iostream>
 
 #include "base/range.h"
-#include "memplan/error.h"
 #include "units.h"
 
 namespace memplan::cli {
@@ -34,14 +34,15 @@ constexpr std::chrono::seconds max_time_to_level{20};
 // The first worker also fills the shared caches, so only further ones show what each adds.
 constexpr int added_workers = 2;
 
-// Between the ends of the part of a range that a share lies in.
+// A "share" is a place along all the ranges at once. It is 0 at their low ends and 1 at their high
+// ends, and values grow by equal factors in between. From -1 to 0 it lies below the ranges.
+// This is the factor by which a dimension grows while the share grows by 1.
 double factor_across(Dim dim, double share) {
   return share < 0
              ? 1 / scale_below_ranges
              : static_cast<double>(dim.high) / std::max<double>(static_cast<double>(dim.low), 1);
 }
 
-// The share runs from 0 to 1 through a range, by equal factors. From -1 to 0 it lies below.
 std::int64_t value_at(Dim dim, double share) {
   if (dim.low == dim.high || share == 0) return dim.low;
   const double low = std::max<double>(static_cast<double>(dim.low), 1);
@@ -56,12 +57,13 @@ Dim small_part_of(Dim dim, double share) {
   return {has_room ? dim.low : high / 2, high};
 }
 
-std::vector<Shape> shapes_of(const std::vector<InputSpec>& specs, auto value_of) {
-  std::vector<Shape> shapes;
-  for (const InputSpec& spec : specs) {
-    std::ranges::transform(spec.dims, std::back_inserter(shapes.emplace_back()), value_of);
-  }
-  return shapes;
+bool is_within_ranges(const std::vector<InputSpec>& specs, const Request& request) {
+  const auto holds = [](const InputSpec& spec, const Shape& shape) {
+    return std::ranges::equal(spec.dims, shape, [](Dim dim, std::int64_t size) {
+      return dim.low <= size && size <= dim.high;
+    });
+  };
+  return request.is_number() || std::ranges::equal(specs, request.get<std::vector<Shape>>(), holds);
 }
 
 double step_from(const std::vector<InputSpec>& specs, double share) {
@@ -82,19 +84,20 @@ std::uint64_t growth(std::uint64_t before, std::uint64_t after) {
 
 }  // namespace
 
-Survey::Survey(const Job& job, std::ostream& progress)
-    : job_(job), progress_(progress), worker_(job) {
-  for (const std::string& text : job.input_specs) specs_.push_back(parse_input_spec(text));
-  progress_ << "memplan: loading " << job.model << '\n';
+Survey::Survey(const Job& job, const Variables& options)
+    : job_(job), requests_(job), worker_(job, options) {
+  progress_.start_stage("loading " + job.model);
   check_resident_is_known();
-  threads_ = worker_.receive()["threads"];
+  threads_ = worker_.ask({{"do", "describe"}, {"pairs", 0}, {"bytes", 0}})["threads"];
   const std::uint64_t before_loading = read_resident(folder_of(worker_.id())).anonymous_bytes;
   worker_.ask({{"do", "load"}});
+  worker_.ask({{"do", "enable"}, {"afresh", true}});
   const Resident loaded = resident();
   if (has_ranges()) small_share_ = find_largest_small_share();
-  const Resident one_worker = serve_until_level("learning sizes");
-  for (int count = 0; count < added_workers; ++count) worker_.ask({{"do", "add_worker"}});
-  const Resident more_workers = serve_until_level("adding workers");
+  // The search's shapes may be far from those that are served, so nothing is learned from them.
+  worker_.ask({{"do", "enable"}, {"afresh", true}});
+  const Resident one_worker = serve_until_level("learning sizes", 1);
+  const Resident more_workers = serve_until_level("adding workers", 1 + added_workers);
 
   footprint_.libraries = before_loading + more_workers.bytes - more_workers.anonymous_bytes;
   footprint_.weights = growth(before_loading, loaded.anonymous_bytes);
@@ -102,57 +105,65 @@ Survey::Survey(const Job& job, std::ostream& progress)
       growth(one_worker.anonymous_bytes, more_workers.anonymous_bytes) / added_workers;
   footprint_.kernel_caches =
       growth(loaded.anonymous_bytes + footprint_.each_worker, one_worker.anonymous_bytes);
-  progress_ << worker_.printed();
+  progress_.erase();
+  std::cerr << worker_.take_printed();
 }
 
-bool Survey::has_ranges() const {
-  return std::ranges::any_of(specs_, &InputSpec::varies);
+Request Survey::largest_small_request(double share) const {
+  return requests_.with([&](Dim dim) { return small_part_of(dim, share).high; });
 }
 
-// A model may refuse what lies below the ranges, so the search goes on until one request works.
-double Survey::find_largest_small_share() {
-  progress_ << "memplan: finding which requests are small\n";
-  int runs = 0;
-  for (double share = -1;; share = step_from(specs_, share)) {
-    const auto shapes = shapes_of(specs_, [&](Dim dim) { return small_part_of(dim, share).high; });
-    const nlohmann::json cost = worker_.ask({{"do", "probe"}, {"request", shapes}});
-    if (cost.contains("failure")) {
-      if (share >= 0) throw Error(cost["failure"].get<std::string>());
-      continue;
-    }
-    const bool is_slow = ++runs > slow_first_runs && cost["seconds"] > max_small_seconds;
-    if (share == 1 || is_slow || cost["bytes"] > max_small_bytes) return share;
+// Returns its time. A model may refuse a request that lies below the ranges, which is no error.
+std::optional<double> Survey::serve_one(const Request& request, int thread) {
+  try {
+    const Served served = worker_.serve(std::vector(1, request), {thread});
+    worker_.ask({{"do", "stats"}});  // It waits for the plan, so the next request builds on that.
+    return std::min(served.wall_seconds,
+                    served.cpu_seconds);  // A busy machine stretches the first.
+  } catch (const RequestFailed&) {
+    if (is_within_ranges(requests_.specs(), request)) throw;
+    return {};
   }
 }
 
-nlohmann::json Survey::draw_small_request() {
-  const std::uint64_t index = served_++;
-  if (specs_.empty()) return index % job_.input_files.size();
-  return draw_shapes(specs_, job_.seed, index,
-                     [&](Dim dim) { return small_part_of(dim, small_share_); });
+double Survey::find_largest_small_share() {
+  progress_.start_stage("finding which requests are small");
+  int runs = 0;
+  for (double share = -1;; share = step_from(requests_.specs(), share)) {
+    const Request request = largest_small_request(share);
+    worker_.make_values_for(request);
+    const std::optional<double> seconds = serve_one(request, 1);
+    if (!seconds) continue;
+    const bool is_slow = ++runs > slow_first_runs && *seconds > max_small_seconds;
+    // These requests only grow, so the pool's peak is the latest one's.
+    const double bytes = worker_.ask({{"do", "stats"}})["stats"]["pool_peak_bytes"];
+    if (share == 1 || is_slow || bytes > max_small_bytes) return share;
+  }
 }
 
+// Without the inputs' values, which count towards each request.
 Resident Survey::resident() {
-  worker_.ask({{"do", "measure"}});
+  worker_.make_values_for(requests_.with([](Dim) { return 0; }));
+  worker_.ask({{"do", "trim"}});
   return read_resident(folder_of(worker_.id()));
 }
 
-Resident Survey::serve_until_level(const char* purpose) {
+// The threads take turns, so that each has caches and a heap of its own, as in a service.
+Resident Survey::serve_until_level(const std::string& purpose, int threads) {
+  progress_.start_stage(purpose);
   const auto deadline = std::chrono::steady_clock::now() + max_time_to_level;
   const std::size_t count = has_ranges() ? requests_in_round
                                          : (slow_first_runs + 1) * (added_workers + 1) *
                                                std::max<std::size_t>(job_.input_files.size(), 1);
+  const RangeMap small_part = [&](Dim dim) { return small_part_of(dim, small_share_); };
   for (Resident before = resident();;) {
-    for (std::size_t done = 0; done < count; ++done) {
-      const nlohmann::json request = draw_small_request();
-      const nlohmann::json reply = worker_.ask({{"do", "serve"}, {"request", request}});
-      if (reply.contains("failure") && reply["is_within_ranges"]) {
-        throw Error(reply["failure"].get<std::string>());
-      }
+    worker_.make_values_for(largest_small_request(small_share_));
+    for (std::size_t done = 0; done < count; ++done, ++served_) {
+      serve_one(requests_.at(served_, small_part), 1 + static_cast<int>(served_ % threads));
     }
     const Resident after = resident();
-    progress_ << "memplan: " << purpose << ": " << served_ << " requests, "
-              << megabytes(static_cast<double>(after.bytes)) << " resident\n";
+    progress_.update(purpose + ": " + std::to_string(served_) + " requests, " +
+                     megabytes(static_cast<double>(after.bytes)) + " resident");
     if (growth(before.anonymous_bytes, after.anonymous_bytes) < level_growth_bytes) return after;
     if (std::chrono::steady_clock::now() > deadline) {
       footprint_.has_levelled_off = false;
@@ -163,14 +174,14 @@ Resident Survey::serve_until_level(const char* purpose) {
 }
 
 Survey::Need Survey::need_at(double share) {
-  return need_of(shapes_of(specs_, [&](Dim dim) { return value_at(dim, share); }));
+  return need_of(requests_.with([&](Dim dim) { return value_at(dim, share); }));
 }
 
-Survey::Need Survey::need_of(const nlohmann::json& request) {
+Survey::Need Survey::need_of(const Request& request) {
   const nlohmann::json reply = worker_.ask({{"do", "predict"}, {"request", request}});
-  Need need{reply["inputs"]};
-  if (!reply["bytes"].is_null()) need.bytes = reply["bytes"].get<std::uint64_t>();
-  return need;
+  if (reply["bytes"].is_null()) return {reply["inputs"]};
+  return {reply["inputs"],
+          reply["bytes"].get<std::uint64_t>() + reply["input_bytes"].get<std::uint64_t>()};
 }
 
 }  // namespace memplan::cli

@@ -2,11 +2,10 @@
 
 #include <cstdint>
 #include <optional>
-#include <ostream>
 #include <string>
 #include <vector>
 
-#include "input_spec.h"
+#include "progress.h"
 #include "resident.h"
 #include "worker_process.h"
 
@@ -31,12 +30,12 @@ class Survey {
   };
 
   /// Throws Error if the model cannot be loaded, or fails on a request within the ranges.
-  Survey(const Job& job, std::ostream& progress);
+  Survey(const Job& job, const Variables& options);
 
   const Job& job() const { return job_; }
   const Footprint& footprint() const { return footprint_; }
   int threads() const { return threads_; }
-  bool has_ranges() const;
+  bool has_ranges() const { return requests_.has_ranges(); }
 
   /// Of the request that lies this share of the way through every range.
   Need need_at(double share);
@@ -44,15 +43,16 @@ class Survey {
   Need need_of_file(std::size_t index) { return need_of(index); }
 
  private:
-  Need need_of(const nlohmann::json& request);
+  Need need_of(const Request& request);
+  Request largest_small_request(double share) const;
+  std::optional<double> serve_one(const Request& request, int thread);
   double find_largest_small_share();
-  nlohmann::json draw_small_request();
   Resident resident();
-  Resident serve_until_level(const char* purpose);
+  Resident serve_until_level(const std::string& purpose, int threads);
 
   const Job job_;
-  std::ostream& progress_;
-  std::vector<InputSpec> specs_;
+  const Requests requests_;
+  Progress progress_;
   WorkerProcess worker_;
   int threads_ = 0;
   double small_share_ = 0;

@@ -1,45 +1,32 @@
 #include "size/table.h"
 
 #include <algorithm>
-#include <iomanip>
 #include <nlohmann/json.hpp>
 
+#include "text_table.h"
 #include "units.h"
 
 namespace memplan::cli {
 namespace {
 
-constexpr int figure_width = 14;
-
 void print_footprint(const nlohmann::json& capacity, std::ostream& out) {
-  constexpr int label_width = 32;
-  for (const auto& [label, key] : {std::pair("The process, whatever the load", "process_bytes"),
-                                   {"  libraries", "library_bytes"},
-                                   {"  weights", "weight_bytes"},
-                                   {"  kernel caches and the heap", "kernel_cache_bytes"},
-                                   {"Each worker adds", "worker_bytes"}}) {
-    out << std::left << std::setw(label_width) << label << std::right << std::setw(figure_width)
-        << megabytes(capacity[key]) << '\n';
-  }
+  print_rows({{"The process, whatever the load", megabytes(capacity["process_bytes"])},
+              {"  libraries", megabytes(capacity["library_bytes"])},
+              {"  weights", megabytes(capacity["weight_bytes"])},
+              {"  kernel caches and the heap", megabytes(capacity["kernel_cache_bytes"])},
+              {"Each worker adds", megabytes(capacity["worker_bytes"])}},
+             out);
 }
 
 void print_requests(const nlohmann::json& requests, std::ostream& out) {
-  std::size_t width = std::string_view("request").size();
-  for (const auto& row : requests) width = std::max(width, row["inputs"].get<std::string>().size());
-  const auto print = [&](const std::string& inputs, const std::vector<std::string>& figures) {
-    out << std::left << std::setw(static_cast<int>(width)) << inputs << std::right;
-    for (const std::string& figure : figures) out << ' ' << std::setw(figure_width) << figure;
-    out << '\n';
-  };
-  print("request", {"needs", "fit at once", "peak RSS"});
+  std::vector<Row> rows = {{"request", "needs", "fit at once", "peak RSS"}};
   for (const auto& row : requests) {
-    if (row["bytes"].is_null()) {
-      print(row["inputs"], {"unknown"});
-    } else {
-      print(row["inputs"],
-            {megabytes(row["bytes"]), row["at_once"].dump(), megabytes(row["peak_rss_bytes"])});
-    }
+    rows.push_back(row["bytes"].is_null()
+                       ? Row{row["inputs"], "unknown"}
+                       : Row{row["inputs"], megabytes(row["bytes"]), row["at_once"].dump(),
+                             megabytes(row["peak_rss_bytes"])});
   }
+  print_rows(rows, out);
 }
 
 }  // namespace
@@ -48,9 +35,7 @@ void print_capacity(const nlohmann::json& capacity, std::ostream& out) {
   out << capacity["model"].get<std::string>() << " in " << megabytes(capacity["memory_bytes"])
       << ", intra-op threads: " << capacity["threads"] << "\n\n";
   print_footprint(capacity, out);
-  out << '\n';
   print_requests(capacity["requests"], out);
-  out << '\n';
   const auto is_unknown = [](const nlohmann::json& row) { return row["bytes"].is_null(); };
   const bool has_unknowns = std::ranges::any_of(capacity["requests"], is_unknown);
   if (const nlohmann::json& largest = capacity["largest_that_fits"]; !largest.is_null()) {

@@ -2,120 +2,142 @@
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/Parallel.h>
+#include <c10/core/CPUAllocator.h>
 #include <c10/core/GradMode.h>
 
 #include <iostream>
+#include <sstream>
 
+#include "memplan/embed.h"
 #include "memplan/error.h"
-#include "memplan/planner.h"
+#include "memplan/torch_compat.h"
 #include "memplan/tracing_allocator.h"
 #include "whole_file.h"
-#include "worker/channel.h"
-#include "worker/malloc_facts.h"
 #include "worker/server.h"
-#include "worker/sizer.h"
 
 namespace memplan::cli {
 namespace {
 
 using nlohmann::json;
 
-constexpr int max_tracing_runs = 8;
-
-Trace trace_request(TracingAllocator& tracer, const Model::Forward& forward,
-                    const Arguments& arguments) {
-  Run run = tracer.run(arguments);
-  const c10::IValue output = call(forward, arguments);  // It outlives the run, as a user's does.
-  run.close();
-  return tracer.trace();
-}
-
-void trace(const Job& /*job*/, Model& model, const Requests& requests) {
-  if (model.own_memory()) throw Error("the model has an embedded plan. Trace the original model");
-  TracingAllocator tracer;
-  const Model::Forward forward = model.make_forward();
-  const Arguments arguments = requests.samples(1).front();
-  Trace last;
-  bool settled = false;
-  // The first run is left out of the comparison: the JIT profiles it.
-  for (int count = 1; count <= max_tracing_runs && !settled; ++count) {
-    const Trace before = std::exchange(last, trace_request(tracer, forward, arguments));
-    settled = count > 2 && before == last;
+json describe_process(std::size_t pairs, std::size_t bytes) {
+  std::vector<std::pair<c10::DataPtr, std::unique_ptr<char[]>>> held;
+  json addresses = json::array();
+  while (held.size() < pairs) {
+    const auto& [tensor, block] =
+        held.emplace_back(c10::GetCPUAllocator()->allocate(bytes), std::make_unique<char[]>(bytes));
+    addresses.push_back({reinterpret_cast<std::uintptr_t>(tensor.get()),
+                         reinterpret_cast<std::uintptr_t>(block.get())});
   }
-  reply({{"settled", settled}, {"plans", format_plans({plan_trace(std::move(last))})}});
+  return {
+      {"threads", at::get_num_threads()}, {"libtorch", TORCH_VERSION}, {"addresses", addresses}};
 }
 
-void embed(const Job& job, Model& model, const Requests& requests) {
-  const std::vector<Arguments> samples = requests.samples(job.samples);
-  try {
-    const auto [content, stats] = model.embed(samples);
-    write_whole_file(job.output, content);
-    reply({{"samples", samples.size()}, {"stats", json::parse(stats.to_json())}});
-  } catch (const Error&) {
-    throw;
-  } catch (const std::exception&) {
-    // If the inputs are the cause, this says which.
-    for (const Arguments& sample : samples) call(model.make_forward(), sample);
-    throw;
-  }
-}
+// A loaded model, which carries out the orders that need one.
+class Worker {
+ public:
+  explicit Worker(const Job& job)
+      : model_(load_model(job)),
+        source_(job, model_),
+        embedded_(model_.module ? embedded_memory(*model_.module) : nullptr) {}
 
-json stats_of(const ModelMemory& memory) {
-  json findings = json::array();
-  for (const Finding& finding : memory.explain().findings) {
-    findings.push_back(finding.cause + " " + finding.advice);
-  }
-  return {{"stats", json::parse(memory.stats().to_json())}, {"findings", findings}};
-}
-
-void serve(const Job& job, Model& model, const Requests& requests) {
-  reply({{"malloc", memplan_malloc_library()},
-         {"never_purges", job.checks_purging && memplan_malloc_never_purges()},
-         {"serves_tensors", memplan_malloc_serves_tensors()},
-         {"threads", at::get_num_threads()},
-         {"libtorch", TORCH_VERSION}});
-  std::optional<Server> server;
-  while (const auto next = next_order()) {
-    const json& order = *next;
-    if (!server) server.emplace(job, model, requests);
-    ModelMemory* const memory = server->memory();
-    if (order["do"] == "serve") {
-      reply(server->serve(order["first"], order["count"], order["hash"]));
-    } else if (memory == nullptr) {
-      reply(json::object());
-    } else if (memory->wait_for_plans(); order["do"] == "stats") {
-      reply(stats_of(*memory));
-    } else {
-      reply(format_plans(memory->plans()));
+  json carry_out(const std::string& name, const json& order) {
+    if (name == "serve") {
+      // An embedded model opens its own runs.
+      return server_.serve(order, model_, source_, embedded_ ? nullptr : memory_.get());
     }
+    if (memory_) memory_->wait_for_plans();
+    if (name == "stats") return stats();
+    if (name == "predict") return predict(source_.arguments_of(order["request"], true));
+    if (name == "embed") return save_embedded(order["requests"], order["path"]);
+    if (name == "values") source_.make_values(order["elements"]);
+    if (name == "enable") enable(order["afresh"]);
+    if (name == "save") memory_->save(order["path"].get<std::string>());
+    if (name == "trim") memory_->trim();
+    return {};
   }
-}
+
+ private:
+  void enable(bool afresh) {
+    if (embedded_ && afresh) throw Error("the model has an embedded plan. Give the original model");
+    memory_.reset();
+    memory_ = embedded_ ? embedded_ : std::make_shared<ModelMemory>(Options{.name = model_.name});
+  }
+
+  json stats() const {
+    json findings = json::array();
+    for (const Finding& finding : memory_->explain().findings) {
+      findings.push_back(finding.cause + " " + finding.advice);
+    }
+    return {{"stats", json::parse(memory_->stats().to_json())}, {"findings", findings}};
+  }
+
+  json predict(const Arguments& arguments) const {
+    TracingAllocator tracer;  // An empty run is the public way to read the inputs' shapes.
+    tracer.run(arguments).close();
+    std::uint64_t input_bytes = 0;
+    c10::IValue(c10::ivalue::Tuple::create(arguments)).visit([&](const c10::IValue& part) {
+      if (part.isTensor() && part.toTensor().has_storage()) input_bytes += part.toTensor().nbytes();
+      return false;
+    });
+    const std::optional<std::uint64_t> bytes = memory_->predict(arguments);
+    return {{"inputs", to_string(tracer.trace().shape)},
+            {"input_bytes", input_bytes},
+            {"bytes", bytes ? json(*bytes) : json()}};
+  }
+
+  json save_embedded(const json& requests, const std::string& path) const {
+    std::vector<Arguments> samples;
+    for (const json& request : requests) samples.push_back(source_.arguments_of(request));
+    const torch::jit::Module embedded = embed(model_.module.value(), samples);
+    std::ostringstream content;
+    embedded.save(content);
+    write_whole_file(path, std::move(content).str());
+    return json::parse(embedded_memory(embedded)->stats().to_json());
+  }
+
+  const Model model_;
+  ArgumentSource source_;
+  const std::shared_ptr<ModelMemory> embedded_;
+  std::shared_ptr<ModelMemory> memory_;
+  Server server_;
+};
 
 void work(const Job& job) {
   if (job.threads > 0) at::set_num_threads(job.threads);
   at::Generator(at::detail::getDefaultCPUGenerator()).set_current_seed(job.seed);
   const c10::NoGradGuard no_gradients;
-  if (job.task == "size") return answer_survey(job);
-  const auto model = load_model(job);
-  Requests requests(job, *model);
-  requests.prepare_stream();
-  (job.task == "trace" ? trace : job.task == "embed" ? embed : serve)(job, *model, requests);
+  std::optional<Worker> worker;
+  for (std::string line; std::getline(std::cin, line);) {
+    json reply;
+    try {
+      const json order = json::parse(line);
+      if (order["do"] == "describe") {
+        reply = describe_process(order["pairs"], order["bytes"]);
+      } else if (order["do"] == "load") {
+        worker.emplace(job);
+      } else {
+        reply = worker.value().carry_out(order["do"], order);
+      }
+    } catch (const std::exception& error) {
+      reply = {{"error", cause_of(error)}};
+    }
+    dprintf(reply_channel, "%s", to_line(reply).c_str());
+  }
 }
 
 }  // namespace
 }  // namespace memplan::cli
 
-int main(int argc, char** argv) {
-  using namespace memplan::cli;
-  if (argc != 2 || argv[1] != std::string_view("--job")) {
+int main(int argc, char** argv) try {
+  std::string job;
+  if (argc != 2 || argv[1] != std::string_view("--job") || !std::getline(std::cin, job)) {
     std::cerr << "memplan-worker is started by the memplan command. Run: memplan --help\n";
     return 2;
   }
-  try {
-    work(next_order().value().get<Job>());
-  } catch (const std::exception& error) {
-    reply({{"error", cause_of(error)}});
-    return 1;
-  }
+  memplan::cli::work(nlohmann::json::parse(job));
   return 0;
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
 }

@@ -1,48 +1,31 @@
 #pragma once
 
-#include <ATen/core/function_schema.h>
-#include <ATen/core/ivalue.h>
+#include <torch/csrc/jit/api/module.h>
 
 #include <functional>
-#include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "job.h"
-#include "memplan/model_memory.h"
 
 namespace memplan::cli {
 
 using Arguments = std::vector<c10::IValue>;
+using Forward = std::function<c10::IValue(const Arguments&)>;
 
 /// A loaded TorchScript module or AOTInductor package.
-class Model {
- public:
-  using Forward = std::function<c10::IValue(const Arguments&)>;
-
-  virtual ~Model() = default;
-
-  /// Its class, if it has one.
-  virtual std::string name() const { return {}; }
-
-  /// A function for one thread to call.
-  virtual Forward make_forward() = 0;
-
-  /// The types of forward's arguments, or none if the model does not declare them.
-  virtual std::vector<c10::Argument> parameters() const { return {}; }
-
-  /// Null unless the model carries its own plans.
-  virtual std::shared_ptr<ModelMemory> own_memory() const { return nullptr; }
-
-  /// Returns the file's new content and the statistics of its plans.
-  virtual std::pair<std::string, Stats> embed(const std::vector<Arguments>& samples) = 0;
+struct Model {
+  /// Each serving thread needs a function of its own.
+  std::function<Forward()> make_forward;
+  /// A package has none of these three.
+  std::optional<torch::jit::Module> module;
+  std::string name;
+  std::vector<c10::Argument> parameters;
 };
 
 /// Throws Error for a missing or damaged file.
-std::unique_ptr<Model> load_model(const Job& job);
-
-/// The object in a file that torch.save wrote.
-c10::IValue load_saved_object(const std::string& path);
+Model load_model(const Job& job);
 
 /// The one line of a LibTorch message that holds the cause.
 std::string cause_of(const std::exception& error);

@@ -4,8 +4,11 @@
 #include <c10/core/GradMode.h>
 #include <sys/resource.h>
 
+#include <boost/container_hash/hash.hpp>
 #include <chrono>
 #include <ctime>
+#include <latch>
+#include <mutex>
 
 namespace memplan::cli {
 namespace {
@@ -22,66 +25,73 @@ std::uint64_t page_faults() {
   return usage.ru_minflt + usage.ru_majflt;
 }
 
+void hash_into(std::size_t& hash, const c10::IValue& output) {
+  output.visit([&](const c10::IValue& part) {
+    if (part.isTensor() && part.toTensor().defined()) {
+      const at::Tensor& tensor = part.toTensor();
+      const at::Tensor dense = (tensor.has_storage() ? tensor : tensor.to_dense()).contiguous();
+      boost::hash_range(hash, dense.sizes().begin(), dense.sizes().end());
+      boost::hash_combine(hash, std::hash<std::string_view>()(
+                                    {static_cast<const char*>(dense.data_ptr()), dense.nbytes()}));
+    } else if (part.isScalar() || part.isString()) {
+      boost::hash_combine(hash, c10::IValue::hash(part));
+    }
+    return false;
+  });
+}
+
 }  // namespace
 
-Server::Server(const Job& job, Model& model, const Requests& requests)
-    : requests_(requests), barrier_(job.workers) {
-  if (job.use_memplan) {
-    memory_ = model.own_memory();
-    opens_runs_ = !memory_;
-    if (opens_runs_) memory_ = std::make_shared<ModelMemory>(Options{.name = model.name()});
-  }
-  for (int worker = 0; worker < job.workers; ++worker) forwards_.push_back(model.make_forward());
-  for (int worker = 1; worker < job.workers; ++worker) {
-    threads_.emplace_back([this, worker] {
-      at::init_num_threads();
-      while (barrier_.arrive_and_wait(), !stopping_) take_requests(forwards_[worker]);
-    });
-  }
-}
-
-Server::~Server() {
-  stopping_ = true;
-  barrier_.arrive_and_wait();
-}
-
-void Server::take_requests(const Model::Forward& forward) {
-  const c10::NoGradGuard no_gradients;
-  try {
-    for (std::uint64_t index = 0; (index = taken_++) < seconds_.size();) {
-      const Arguments arguments = requests_.at(first_ + index);
-      const auto start = Clock::now();
-      Run run = opens_runs_ ? memory_->run(arguments) : Run();
-      c10::IValue output = call(forward, arguments);
-      run.close();
-      if (hashes_.empty()) output = c10::IValue();  // Freeing the output is part of a request.
-      seconds_[index] = seconds_since(start);
-      if (!hashes_.empty()) hashes_[index] = hash_output(output);
+nlohmann::json Server::serve(const nlohmann::json& order, const Model& model,
+                             const ArgumentSource& source, ModelMemory* memory) {
+  const nlohmann::json& requests = order["requests"];
+  const std::vector<int> numbers = order["threads"];
+  std::vector<double> seconds(requests.size());
+  std::vector<std::size_t> hashes(order["hash"] ? requests.size() : 0);
+  std::atomic<std::size_t> taken = 0;
+  std::once_flag failed;
+  nlohmann::json failure;
+  std::latch together(std::ssize(numbers));
+  const auto take_requests = [&](int thread) {
+    const c10::NoGradGuard no_gradients;
+    together.arrive_and_wait();
+    std::size_t index = 0;
+    try {
+      while ((index = taken++) < requests.size()) {
+        const Arguments arguments = source.arguments_of(requests[index]);
+        const auto start = Clock::now();
+        Run run = memory != nullptr ? memory->run(arguments) : Run();
+        c10::IValue output = forwards_.at(thread)(arguments);
+        run.close();
+        if (!hashes.empty()) hash_into(hashes[index], output);
+        output = c10::IValue();  // Freeing the output is part of a request.
+        seconds[index] = seconds_since(start);
+      }
+    } catch (const std::exception& error) {
+      taken = requests.size();
+      std::call_once(failed,
+                     [&] { failure = {{"error", cause_of(error)}, {"request", requests[index]}}; });
     }
-  } catch (...) {
-    std::call_once(failed_, [this] { failure_ = std::current_exception(); });
+  };
+  for (const int number : numbers) {
+    if (!forwards_.contains(number)) forwards_[number] = model.make_forward();
+    if (number > 0) threads_.try_emplace(number, 1, -1, at::init_num_threads);
   }
-  barrier_.arrive_and_wait();
-}
 
-nlohmann::json Server::serve(std::uint64_t first, std::uint64_t count, bool hash_outputs) {
-  first_ = first;
-  seconds_.assign(count, 0);
-  hashes_.assign(hash_outputs ? count : 0, 0);
-  taken_ = 0;
   const std::uint64_t faults_before = page_faults();
   const std::clock_t cpu_start = std::clock();
   const auto start = Clock::now();
-  barrier_.arrive_and_wait();
-  take_requests(forwards_[0]);
-  const double wall_seconds = seconds_since(start);
-  const std::uint64_t faults = page_faults() - faults_before;
-  if (failure_) std::rethrow_exception(failure_);
-  return {{"wall_seconds", wall_seconds},
-          {"faults", faults},
+  for (const int number : numbers) {
+    if (number > 0) threads_.at(number).run([&, number] { take_requests(number); });
+  }
+  if (numbers[0] == 0) take_requests(0);
+  for (auto& [number, thread] : threads_) thread.waitWorkComplete();
+  if (!failure.is_null()) return failure;
+  return {{"wall_seconds", seconds_since(start)},
+          {"faults", page_faults() - faults_before},
           {"cpu_seconds", static_cast<double>(std::clock() - cpu_start) / CLOCKS_PER_SEC},
-          {"seconds", seconds_},
-          {"hashes", hashes_}};
+          {"seconds", seconds},
+          {"hashes", hashes}};
 }
 
 }  // namespace memplan::cli

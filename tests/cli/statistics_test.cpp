@@ -31,14 +31,17 @@ int verdicts_in_a_thousand(std::string_view verdict, double true_ratio, double s
   std::mt19937 random(1);
   int count = 0;
   for (int trial = 0; trial < 1000; ++trial) {
-    if (simulate(random, true_ratio, slow_chance).verdict() == verdict) ++count;
+    if (simulate(random, true_ratio, slow_chance).conclusion() == verdict) ++count;
   }
   return count;
 }
 
 TEST(Ratio, EqualArmsTieEvenIfSomeProcessesAreSlowForGood) {
-  EXPECT_GT(verdicts_in_a_thousand("tie", 1, 0), 930);
-  EXPECT_GT(verdicts_in_a_thousand("tie", 1, 0.5), 930);
+  for (const double slow_chance : {0.0, 0.5}) {
+    EXPECT_LT(verdicts_in_a_thousand("lower", 1, slow_chance) +
+                  verdicts_in_a_thousand("higher", 1, slow_chance),
+              70);
+  }
 }
 
 TEST(Ratio, ADifferenceSmallerThanTheDriftIsFound) {
@@ -47,8 +50,8 @@ TEST(Ratio, ADifferenceSmallerThanTheDriftIsFound) {
 }
 
 TEST(Ratio, OneProcessNeverClaimsLessThanProcessesDifferBy) {
-  EXPECT_EQ(paired_ratio({{99, 198}}, {{100, 200}}).verdict(), "tie");
-  EXPECT_EQ(paired_ratio({{90, 180}}, {{100, 200}}).verdict(), "lower");
+  EXPECT_EQ(paired_ratio({{99, 198}}, {{100, 200}}).conclusion(), "same");
+  EXPECT_EQ(paired_ratio({{90, 180}}, {{100, 200}}).conclusion(), "lower");
 }
 
 }  // namespace

@@ -29,5 +29,18 @@ def masked():
     return Masked()
 
 
+class Picky(torch.nn.Module):
+    """Fails on a few shapes, and says what values it was given."""
+
+    def forward(self, x, y):
+        if x.size(0) % 7 == 0:
+            raise RuntimeError(f"saw {int(x.sum() * 100)} and {int(y.sum())}")
+        return x + 1
+
+
+def picky():
+    return Picky()
+
+
 def not_a_module():
     return len

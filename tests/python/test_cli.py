@@ -35,8 +35,9 @@ def test_trace_plan_and_verify(model, tmp_path):
 def test_bad_input_gets_one_clear_line(model, monkeypatch, arguments, message):
     monkeypatch.chdir(model.parent)
     printed = cli(*arguments.split(), status=1).stderr
-    assert message in printed
-    assert printed.count("\n") == 1
+    *progress, error = printed.splitlines()
+    assert message in error
+    assert all(line.startswith("memplan: loading") for line in progress)
     assert not os.path.exists("t.json")
 
 

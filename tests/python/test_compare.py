@@ -2,12 +2,14 @@
 
 import json
 import os
+import re
 import sys
 from pathlib import Path
 
 import pytest
 import torch
-from support import QUICK, Convnet, cli, compare, run
+from eager_models import Picky
+from support import ROOT, QUICK, Convnet, cli, compare, run
 
 EAGER = Path(__file__).with_name("eager_models.py")
 IMAGES = ("--input", "2,3,32,32")
@@ -26,6 +28,29 @@ def test_an_eager_model_is_compared_traced_and_sized(tmp_path):
     question = ("--input", "2,3,16..24,16..24", "--memory", "4G", "--json")
     largest = json.loads(cli("size", model, *question).stdout)["largest_that_fits"]
     assert largest["inputs"] == "2,3,24,24"
+
+
+def test_a_seed_gives_every_kind_of_model_the_same_shapes_and_values(tmp_path):
+    torch.jit.script(Picky()).save(tmp_path / "model.pt")
+
+    def first_failure(model, seed):
+        inputs = ("--input", "1..500,2..90", "--input", "int64:1..500", "--seed", seed)
+        printed = cli("compare", model, *inputs, *QUICK, status=1).stderr
+        return re.search(r"inputs (\d+),(\d+) int64:\1: .*saw (.*)", printed).groups()
+
+    scripted = first_failure(tmp_path / "model.pt", 5)
+    assert scripted == first_failure(f"{EAGER}:picky", 5) != first_failure(tmp_path / "model.pt", 6)
+
+
+@pytest.mark.parametrize("stored", sorted(ROOT.glob("tests/fixtures/comparison_v*.json")))
+def test_a_stored_comparison_of_any_version_is_a_baseline(model, tmp_path, stored):
+    flags = ("--require", "latency<1000", "--require", "peak_rss<1000", "--baseline", stored)
+    arms, results = compare(tmp_path, model, *IMAGES, *QUICK, *flags)
+    earlier = json.loads(stored.read_text())["arms"][1]
+    assert [one["outcome"] for one in results["requirements"]] == ["met", "met"]
+    assert results["requirements"][0]["ratio"] == pytest.approx(
+        arms["memplan"]["latency_seconds"] / earlier["latency_seconds"]
+    )
 
 
 class Scripted(torch.nn.Module):

@@ -1,103 +1,147 @@
 """Reads a job and its orders, and replies to each."""
 
-import ctypes
 import json
-import os
+import resource
 import sys
-from collections.abc import Iterator
+import threading
+import time
+from array import array
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from typing import Any
 
 import torch
 
-from memplan._enable import disable, enable
-from memplan._library import LIBRARY_FOLDER
-from memplan._worker.server import Server
-from memplan._worker.sizer import Sizer
-from memplan._worker.stream import Job, JobError, Requests, call, load_model
-from memplan._wrap import memory_of
+from memplan import ModelMemory, disable, enable, memory_of
+from memplan._worker.model import (
+    ArgumentSource,
+    Job,
+    JobError,
+    cause_of,
+    hash_output,
+    load_model,
+    tensors_in,
+)
 
-_CHANNEL = 3
-_MAX_TRACING_RUNS = 8
-_MAX_TRACE_EVENTS = 2_000_000
+Reply = dict[str, Any]
 
-
-def _reply(message: Any) -> None:
-    with open(_CHANNEL, "w", closefd=False) as channel:
-        print(json.dumps(message), file=channel)
-
-
-def _describe_process(job: Job) -> dict[str, Any]:
-    facts = ctypes.CDLL(str(LIBRARY_FOLDER / "libmemplan_malloc_facts.so"))
-    facts.memplan_malloc_library.restype = ctypes.c_char_p
-    facts.memplan_malloc_never_purges.restype = ctypes.c_bool
-    facts.memplan_malloc_serves_tensors.restype = ctypes.c_bool
-    return {
-        "malloc": os.fsdecode(facts.memplan_malloc_library()),
-        "never_purges": job["checks_purging"] and facts.memplan_malloc_never_purges(),
-        "serves_tensors": facts.memplan_malloc_serves_tensors(),
-        "threads": torch.get_num_threads(),
-        "libtorch": torch.__version__,
-    }
+_REPLY_CHANNEL = 3
 
 
-def _serve(job: Job, orders: Iterator[Any]) -> None:
-    model = load_model(job)
-    requests = Requests(job, model)
-    requests.prepare_stream()
-    _reply(_describe_process(job))
-    server = Server(model, requests, job["workers"])
-    for order in orders:
-        if job["use_memplan"] and memory_of(model) is None:
-            enable(model)
-        memory = memory_of(model) if job["use_memplan"] else None
-        if order["do"] == "serve":
-            _reply(server.serve(order["first"], order["count"], order["hash"]))
-            continue
-        if memory is None:
-            _reply({})
-            continue
+def _page_faults() -> int:
+    usage = resource.getrusage(resource.RUSAGE_SELF)
+    return usage.ru_minflt + usage.ru_majflt
+
+
+class Worker:
+    """Has a method for each order, which takes the order's other members as its arguments."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        # Each thread lives on after an order, so it keeps its caches and its heap.
+        self._threads: dict[int, ThreadPoolExecutor] = defaultdict(lambda: ThreadPoolExecutor(1))
+
+    @property
+    def _memory(self) -> ModelMemory:
+        memory = memory_of(self._model)
+        assert memory is not None
         memory.wait_for_plans()
-        if order["do"] == "stats":
-            findings = [f"{finding.cause} {finding.advice}" for finding in memory.explain()]
-            _reply({"stats": asdict(memory.stats()), "findings": findings})
-        else:
-            _reply(memory._memory.plan_text())
+        return memory
 
+    def describe(self, pairs: int, bytes: int) -> Reply:
+        held = [
+            (torch.empty(bytes, dtype=torch.int8), array("b", [0]) * bytes) for _ in range(pairs)
+        ]
+        return {
+            "threads": torch.get_num_threads(),
+            "libtorch": torch.__version__,
+            "addresses": [(tensor.data_ptr(), block.buffer_info()[0]) for tensor, block in held],
+        }
 
-def _trace(job: Job, _orders: Iterator[Any]) -> None:
-    """A plan comes once two runs agree, and holds their trace."""
-    model = enable(load_model(job), max_trace_events=_MAX_TRACE_EVENTS, log_level="off")
-    request, memory = Requests(job, model).largest(), memory_of(model)
-    assert memory is not None
-    for _ in range(_MAX_TRACING_RUNS):
-        call(model, request)
-        memory.wait_for_plans()
-        if (stats := memory.stats()).runs_replayed > 0:
-            break
-    if stats.plans == 0:
-        raise JobError(f"there is no trace. {' '.join(found.cause for found in memory.explain())}")
-    _reply({"settled": stats.deviations == 0, "plans": memory._memory.plan_text()})
+    def load(self) -> None:
+        self._model = load_model(self._job)
+        self._source = ArgumentSource(self._job, self._model)
 
+    def values(self, elements: list[int]) -> None:
+        self._source.make_values(elements)
 
-def _size(job: Job, orders: Iterator[Any]) -> None:
-    _reply({"threads": torch.get_num_threads()})
-    next(orders)
-    model = disable(load_model(job))
-    sizer = Sizer(model, Requests(job, model))
-    _reply({})
-    for order in orders:
-        _reply(sizer.carry_out(order))
+    def enable(self, afresh: bool) -> None:
+        if memory_of(disable(self._model) if afresh else self._model) is None:
+            enable(self._model)
+        elif afresh:
+            raise JobError("the model has an embedded plan. Give the original model")
+
+    def serve(self, requests: list[Any], threads: list[int], hash: bool) -> Reply:
+        seconds, hashes = [0.0] * len(requests), [0] * len(requests) * hash
+        untaken, together = enumerate(requests), threading.Barrier(len(threads))
+        failures = []
+
+        @torch.no_grad()
+        def take_requests() -> None:
+            together.wait()
+            for index, request in untaken:
+                inputs, named = self._source.arguments_of(request)
+                start = time.perf_counter()
+                try:
+                    output = self._model(*inputs, **named)
+                except Exception as error:
+                    failures.append({"error": cause_of(error), "request": request})
+                if failures:
+                    return
+                if hash:
+                    hashes[index] = hash_output(output)
+                del output  # Freeing the output is part of a request.
+                seconds[index] = time.perf_counter() - start
+
+        faults, cpu_start, start = _page_faults(), time.process_time(), time.perf_counter()
+        others = [self._threads[number].submit(take_requests) for number in threads if number > 0]
+        if threads[0] == 0:
+            take_requests()
+        for other in others:
+            other.result()
+        if failures:
+            return failures[0]
+        return {
+            "wall_seconds": time.perf_counter() - start,
+            "cpu_seconds": time.process_time() - cpu_start,
+            "faults": _page_faults() - faults,
+            "seconds": seconds,
+            "hashes": hashes,
+        }
+
+    def stats(self) -> Reply:
+        findings = [f"{finding.cause} {finding.advice}" for finding in self._memory.explain()]
+        return {"stats": asdict(self._memory.stats()), "findings": findings}
+
+    def save(self, path: str) -> None:
+        self._memory.save(path)
+
+    def predict(self, request: Any) -> Reply:
+        arguments = self._source.arguments_of(request, is_meta=True)
+        tensors = tensors_in(arguments)
+        shapes = (f"{one.dtype}:{','.join(map(str, one.shape))}" for one in tensors)
+        return {
+            "inputs": " ".join(shapes).replace("torch.", "").replace("float32:", ""),
+            "input_bytes": sum(one.numel() * one.element_size() for one in tensors),
+            "bytes": self._memory.predict(*arguments.inputs, **arguments.named),
+        }
+
+    def trim(self) -> None:
+        self._memory.trim()
 
 
 def main() -> None:
-    orders = map(json.loads, sys.stdin.buffer)
-    job = next(orders)
+    messages = map(json.loads, sys.stdin.buffer)
+    job = next(messages)
     if job["threads"] > 0:
         torch.set_num_threads(job["threads"])
     torch.manual_seed(job["seed"])
-    try:
-        with torch.no_grad():
-            {"serve": _serve, "trace": _trace, "size": _size}[job["task"]](job, orders)
-    except JobError as error:
-        _reply({"error": str(error)})
+    worker = Worker(job)
+    with torch.no_grad(), open(_REPLY_CHANNEL, "w") as replies:
+        for order in messages:
+            try:
+                reply = getattr(worker, order.pop("do"))(**order)
+            except JobError as error:
+                reply = {"error": str(error)}
+            print(json.dumps(reply), file=replies, flush=True)

@@ -1,4 +1,4 @@
-#include "worker/requests.h"
+#include "worker/arguments.h"
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/core/Dict.h>
@@ -7,29 +7,35 @@
 #include <ATen/ops/randint.h>
 #include <ATen/ops/randn.h>
 #include <c10/util/accumulate.h>
+#include <torch/csrc/jit/serialization/pickle.h>
 
-#include <boost/container_hash/hash.hpp>
 #include <map>
-#include <sstream>
 
 #include "memplan/error.h"
+#include "whole_file.h"
 
 namespace memplan::cli {
 namespace {
 
-at::ScalarType type_of(const InputSpec& spec) {
+constexpr std::uint64_t max_inputs_file_bytes = std::uint64_t{4} << 30;
+
+at::ScalarType type_named(const std::string& name) {
   static const std::map<std::string, at::ScalarType> types = {
       {"float32", at::kFloat},     {"float64", at::kDouble}, {"float16", at::kHalf},
       {"bfloat16", at::kBFloat16}, {"int64", at::kLong},     {"int32", at::kInt},
       {"int16", at::kShort},       {"int8", at::kChar},      {"uint8", at::kByte},
       {"bool", at::kBool}};
-  return types.at(spec.dtype);
+  return types.at(name);
 }
 
-// Integers are 0 or 1, which suits a token, a token type and a mask alike.
-at::Tensor random_values(at::ScalarType type, const Shape& shape, const at::Generator& generator) {
-  return at::isFloatingType(type) ? at::randn(shape, generator).to(type)
-                                  : at::randint(2, shape, generator).to(type);
+c10::IValue load_saved_object(const std::string& path) {
+  const std::string content = read_whole_file(path, max_inputs_file_bytes);
+  try {
+    return torch::jit::pickle_load(std::vector<char>(content.begin(), content.end()));
+  } catch (const std::exception& error) {
+    throw Error("cannot load " + path + " as inputs saved by torch.save. It may hold tensors, " +
+                "numbers, tuples, lists and plain dicts: " + cause_of(error));
+  }
 }
 
 // A pickle's containers have no element types, and TorchScript insists on them.
@@ -39,7 +45,8 @@ c10::IValue as_type(const c10::IValue& value, const c10::TypePtr& type) {
   }
   if (const auto list = type->cast<c10::ListType>(); list && (value.isList() || value.isTensor())) {
     c10::impl::GenericList typed(list->getElementType());
-    for (const c10::IValue& item : value.isList() ? value.toListRef() : Inputs(value)) {
+    for (const c10::IValue& item :
+         value.isList() ? value.toListRef() : c10::ArrayRef<c10::IValue>(value)) {
       typed.push_back(as_type(item, list->getElementType()));
     }
     return typed;
@@ -117,34 +124,11 @@ Arguments unpack(const c10::IValue& saved, const std::vector<c10::Argument>& par
   return {saved};
 }
 
-void hash_into(std::size_t& hash, const c10::IValue& value) {
-  const auto add_all = [&](const auto& items) {
-    for (const c10::IValue& item : items) hash_into(hash, item);
-  };
-  if (value.isTensor() && value.toTensor().defined()) {
-    const at::Tensor& tensor = value.toTensor();
-    const at::Tensor dense = (tensor.has_storage() ? tensor : tensor.to_dense()).contiguous();
-    boost::hash_range(hash, dense.sizes().begin(), dense.sizes().end());
-    boost::hash_combine(hash, std::hash<std::string_view>()(
-                                  {static_cast<const char*>(dense.data_ptr()), dense.nbytes()}));
-  } else if (value.isTuple()) {
-    add_all(value.toTupleRef().elements());
-  } else if (value.isList()) {
-    add_all(value.toListRef());
-  } else if (value.isGenericDict()) {
-    for (const auto& entry : value.toGenericDict()) add_all(Arguments{entry.key(), entry.value()});
-  } else if (value.isObject()) {
-    add_all(value.toObjectRef().slots());
-  } else if (value.isScalar() || value.isString()) {
-    boost::hash_combine(hash, c10::IValue::hash(value));
-  }
-}
-
 }  // namespace
 
-Requests::Requests(const Job& job, const Model& model)
-    : parameters_(model.parameters()), seed_(job.seed) {
-  for (const std::string& text : job.input_specs) specs_.push_back(parse_input_spec(text));
+ArgumentSource::ArgumentSource(const Job& job, const Model& model)
+    : parameters_(model.parameters), seed_(job.seed) {
+  std::ranges::transform(job.dtypes, std::back_inserter(types_), type_named);
   for (const std::string& path : job.input_files) {
     const c10::IValue saved = load_saved_object(path);
     try {
@@ -153,36 +137,32 @@ Requests::Requests(const Job& job, const Model& model)
       throw Error(path + ": " + error.what());
     }
   }
-  if (saved_.empty()) with_shapes(draw_shapes(specs_, seed_, 0), c10::kMeta);
 }
 
-void Requests::prepare_stream() {
+// Integers are 0 or 1, which suits a token, a token type and a mask alike.
+void ArgumentSource::make_values(const std::vector<std::int64_t>& elements) {
   const at::Generator generator = at::detail::createCPUGenerator(seed_);
-  for (const InputSpec& spec : specs_) {
-    values_.push_back(random_values(type_of(spec), {spec.max_elements()}, generator));
+  values_.clear();
+  for (const at::ScalarType type : types_) {
+    const std::int64_t count = elements.at(values_.size());
+    values_.push_back(at::isFloatingType(type) ? at::randn({count}, generator).to(type)
+                                               : at::randint(2, {count}, generator).to(type));
   }
 }
 
-Arguments Requests::with_shapes(const std::vector<Shape>& shapes, c10::Device device) const {
+Arguments ArgumentSource::arguments_of(const nlohmann::json& request, bool is_meta) const {
+  if (request.is_number()) return saved_.at(request);
   Arguments arguments;
-  for (const Shape& shape : shapes) {
-    const at::ScalarType type = type_of(specs_.at(arguments.size()));
-    arguments.emplace_back(device.is_meta()
-                               ? at::empty(shape, at::dtype(type).device(device))
-                               : random_values(type, shape, at::detail::getDefaultCPUGenerator()));
+  for (std::size_t index = 0; index < types_.size(); ++index) {
+    const auto shape = request[index].get<std::vector<std::int64_t>>();
+    arguments.emplace_back(
+        is_meta ? at::empty(shape, at::dtype(types_[index]).device(c10::kMeta))
+                : values_.at(index).narrow(0, 0, c10::multiply_integers(shape)).view(shape));
   }
   return fit_to_parameters(std::move(arguments));
 }
 
-bool Requests::is_within_ranges(const std::vector<Shape>& shapes) const {
-  return std::ranges::equal(specs_, shapes, [](const InputSpec& spec, const Shape& shape) {
-    return std::ranges::equal(spec.dims, shape, [](InputSpec::Dim dim, std::int64_t size) {
-      return dim.low <= size && size <= dim.high;
-    });
-  });
-}
-
-Arguments Requests::fit_to_parameters(Arguments arguments) const {
+Arguments ArgumentSource::fit_to_parameters(Arguments arguments) const {
   if (parameters_.empty()) return arguments;
   const auto required = static_cast<std::size_t>(std::ranges::count_if(
       parameters_, [](const c10::Argument& parameter) { return !parameter.default_value(); }));
@@ -197,70 +177,6 @@ Arguments Requests::fit_to_parameters(Arguments arguments) const {
     arguments[index] = as_type(arguments[index], parameters_[index].type());
   }
   return arguments;
-}
-
-Arguments Requests::from_shapes(const std::vector<Shape>& shapes) const {
-  Arguments arguments;
-  for (const Shape& shape : shapes) {
-    const at::Tensor& values = values_[arguments.size()];
-    arguments.emplace_back(values.narrow(0, 0, c10::multiply_integers(shape)).view(shape));
-  }
-  return fit_to_parameters(std::move(arguments));
-}
-
-Arguments Requests::at(std::uint64_t index) const {
-  if (!saved_.empty()) return saved_[index % saved_.size()];
-  return from_shapes(draw_shapes(specs_, seed_, index));
-}
-
-std::vector<Arguments> Requests::samples(int count) const {
-  if (!saved_.empty()) return saved_;
-  std::vector<Arguments> samples;
-  for (const auto end : {&InputSpec::Dim::high, &InputSpec::Dim::low}) {
-    std::vector<Shape> shapes;
-    for (const InputSpec& spec : specs_) {
-      shapes.emplace_back();
-      for (const InputSpec::Dim& dim : spec.dims) shapes.back().push_back(dim.*end);
-    }
-    samples.push_back(from_shapes(shapes));
-    if (count == 1 || std::ranges::none_of(specs_, &InputSpec::varies)) return samples;
-  }
-  while (std::ssize(samples) < count) samples.push_back(at(samples.size()));
-  return samples;
-}
-
-c10::IValue call(const Model::Forward& forward, const Arguments& arguments) {
-  try {
-    return forward(arguments);
-  } catch (const std::exception& error) {
-    std::ostringstream message;
-    message << "the model failed on the inputs";
-    for (const c10::IValue& argument : arguments) {
-      if (argument.isTensor()) {
-        message << ' ' << argument.toTensor().scalar_type() << argument.toTensor().sizes();
-      } else {
-        message << ' ' << argument.tagKind();
-      }
-    }
-    throw Error(message.str() + ": " + cause_of(error));
-  }
-}
-
-std::uint64_t bytes_in(const Arguments& arguments) {
-  std::uint64_t bytes = 0;
-  for (const c10::IValue& argument : arguments) {
-    argument.visit([&](const c10::IValue& part) {
-      if (part.isTensor() && part.toTensor().has_storage()) bytes += part.toTensor().nbytes();
-      return false;
-    });
-  }
-  return bytes;
-}
-
-std::uint64_t hash_output(const c10::IValue& output) {
-  std::size_t hash = 0;
-  hash_into(hash, output);
-  return hash;
 }
 
 }  // namespace memplan::cli

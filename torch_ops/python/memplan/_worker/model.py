@@ -1,13 +1,10 @@
-"""A job's model, and its seeded stream of requests."""
+"""A job's eager model, the arguments that it is called with, and the hash of its output."""
 
-import ctypes
 import inspect
 import math
-import random
 import sys
 import zlib
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,7 +12,6 @@ from typing import Any, NamedTuple
 import torch
 
 Job = dict[str, Any]
-Shapes = Sequence[Sequence[int]]
 
 _MAX_DEPTH = 8
 
@@ -24,17 +20,9 @@ class JobError(Exception):
     """Its text is for the user."""
 
 
-class Request(NamedTuple):
+class Arguments(NamedTuple):
     inputs: tuple[Any, ...]
     named: dict[str, Any]
-
-    def __str__(self) -> str:
-        """As --input takes them."""
-        return " ".join(
-            f"{tensor.dtype}:".removeprefix("torch.").removeprefix("float32:")
-            + ",".join(map(str, tensor.shape))
-            for tensor in tensors_in(self)
-        )
 
 
 def cause_of(error: BaseException) -> str:
@@ -66,16 +54,9 @@ def load_model(job: Job) -> torch.nn.Module:
     return model.eval()
 
 
-def call(model: torch.nn.Module, request: Request) -> Any:
-    try:
-        return model(*request.inputs, **request.named)
-    except Exception as error:
-        raise JobError(f"the model failed on the inputs {request}: {cause_of(error)}") from error
-
-
 def _leaves(value: Any, depth: int = 0) -> Iterator[Any]:
     if isinstance(value, Mapping):
-        value = list(value.values())
+        value = [part for item in value.items() for part in item]
     elif not isinstance(value, torch.Tensor | torch.nn.Module | type) and hasattr(
         value, "__dict__"
     ):
@@ -91,6 +72,15 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
     return [leaf for leaf in _leaves(value) if isinstance(leaf, torch.Tensor)]
 
 
+def _bytes_of(dense: torch.Tensor) -> bytearray:
+    content = bytearray(dense.numel() * dense.element_size())
+    if content:
+        dense = dense.int_repr() if dense.is_quantized else dense.resolve_conj().resolve_neg()
+        flat = dense.as_strided([dense.numel()], [1])
+        torch.frombuffer(content, dtype=torch.uint8).copy_(flat.view(torch.uint8))
+    return content
+
+
 def hash_output(output: Any) -> int:
     """Equal for outputs that are bit-identical."""
     digest = 0
@@ -99,13 +89,13 @@ def hash_output(output: Any) -> int:
             for part in leaf.unbind() if leaf.is_nested else [leaf]:
                 dense = part.to_dense().cpu().contiguous()
                 digest = zlib.crc32(repr(dense.shape).encode(), digest)
-                digest = zlib.crc32(ctypes.string_at(dense.data_ptr(), dense.nbytes), digest)
+                digest = zlib.crc32(_bytes_of(dense), digest)
         elif isinstance(leaf, int | float | str):
             digest = zlib.crc32(repr(leaf).encode(), digest)
     return digest
 
 
-def _read_request(path: str, model: torch.nn.Module) -> Request:
+def _read_request(path: str, model: torch.nn.Module) -> Arguments:
     """A tuple holds arguments, and a dict keyword arguments if the model has such."""
     try:
         saved = torch.load(path, weights_only=True)
@@ -128,61 +118,42 @@ def _read_request(path: str, model: torch.nn.Module) -> Request:
 
     match saved:
         case tuple([tuple() as inputs, named]) if is_keywords(named, *inputs):
-            return Request(inputs, named)
+            return Arguments(inputs, named)
         case tuple():
-            return Request(saved, {})
+            return Arguments(saved, {})
         case list() if not binds(saved):
-            return Request(tuple(saved), {})
-    return Request((), saved) if is_keywords(saved) else Request((saved,), {})
+            return Arguments(tuple(saved), {})
+    return Arguments((), saved) if is_keywords(saved) else Arguments((saved,), {})
 
 
-class Requests:
-    """The same in every process. Drawing one allocates no tensor memory."""
+class ArgumentSource:
+    """Turns the command's requests into arguments, and allocates no tensor memory to do so.
+
+    It holds the saved requests, and the random values of which all others are views.
+    """
 
     def __init__(self, job: Job, model: torch.nn.Module) -> None:
-        self._specs, self._seed = job["inputs"], job["seed"]
+        self._dtypes, self._seed = [getattr(torch, name) for name in job["dtypes"]], job["seed"]
         self._saved = [_read_request(path, model) for path in job["input_files"]]
         self._values: list[torch.Tensor] = []
 
-    def with_shapes(self, shapes: Shapes, device: str = "cpu") -> Request:
+    def make_values(self, elements: list[int]) -> None:
         """Integers are 0 or 1, which suits a token, a token type and a mask alike."""
-        tensors = []
-        for spec, shape in zip(self._specs, shapes, strict=True):
-            dtype = getattr(torch, spec["dtype"])
+        generator = torch.Generator().manual_seed(self._seed)
+        self._values = []
+        for dtype, count in zip(self._dtypes, elements, strict=True):
             if dtype.is_floating_point:
-                tensors.append(torch.randn(shape, device=device).to(dtype))
+                self._values.append(torch.randn(count, generator=generator).to(dtype))
             else:
-                tensors.append(torch.randint(2, shape, device=device).to(dtype))
-        return Request(tuple(tensors), {})
+                self._values.append(torch.randint(2, [count], generator=generator).to(dtype))
 
-    def largest(self) -> Request:
-        shapes = [[high for _, high in spec["dims"]] for spec in self._specs]
-        return self._saved[0] if self._saved else self.with_shapes(shapes)
-
-    def prepare_stream(self) -> None:
-        self._values = [] if self._saved else [one.flatten() for one in self.largest().inputs]
-
-    def is_within_ranges(self, shapes: Shapes) -> bool:
-        return all(
-            low <= size <= high
-            for spec, shape in zip(self._specs, shapes, strict=True)
-            for (low, high), size in zip(spec["dims"], shape, strict=True)
-        )
-
-    def at(self, index: int) -> Request:
-        """The n-th use of a range has the same value in every input."""
-        if self._saved:
-            return self._saved[index % len(self._saved)]
-        draw = random.Random(self._seed << 64 | index)
-        drawn: dict[tuple[int, int, int], int] = {}
-        tensors = []
-        for spec, values in zip(self._specs, self._values, strict=True):
-            uses: Counter[tuple[int, int]] = Counter()
-            shape = []
-            for low, high in spec["dims"]:
-                uses[low, high] += 1
-                shape.append(
-                    drawn.setdefault((low, high, uses[low, high]), draw.randint(low, high))
-                )
-            tensors.append(values[: math.prod(shape)].view(shape))
-        return Request(tuple(tensors), {})
+    def arguments_of(self, request: int | list[list[int]], is_meta: bool = False) -> Arguments:
+        if isinstance(request, int):
+            return self._saved[request]
+        tensors = [
+            torch.empty(shape, dtype=self._dtypes[index], device="meta")
+            if is_meta
+            else self._values[index][: math.prod(shape)].view(shape)
+            for index, shape in enumerate(request)
+        ]
+        return Arguments(tuple(tensors), {})

@@ -1,44 +1,42 @@
-#include "compare/contest.h"
-
-#include <unistd.h>
+#include "compare/comparison.h"
 
 #include <algorithm>
-#include <iostream>
 #include <numeric>
 
+#include "mallocs.h"
 #include "memplan/error.h"
 
 namespace memplan::cli {
 
-Contest::Contest(const std::vector<Arm>& arms, std::uint64_t seed) : random_(seed) {
+Comparison::Comparison(const std::vector<Arm>& arms, std::uint64_t seed) : random_(seed) {
   check_resident_is_known();
   for (const Arm& arm : arms) {
     Measured& result = results_.emplace_back(Measured{.arm = arm});
     const std::optional<Variables> variables = variables_of(arm);
-    variables_.push_back(variables.value_or(Variables()));
-    if (variables) continue;
-    result.status = "missing";
-    result.problem = arm.malloc + " is not installed, or does not replace malloc";
+    if (!variables) {
+      result.status = "missing";
+      result.problem = arm.malloc + " is not installed, or does not replace malloc";
+      continue;
+    }
+    result.variables = *variables;
+    const MallocFacts facts = probe_malloc(*variables);
+    result.malloc = facts.library;
+    if (arm.never_purges && !facts.keeps_freed_memory) {
+      result.status = "failed";
+      result.problem = "the allocator ignored its tuning";
+    }
   }
 }
 
-Contest::~Contest() {
-  show("");
-}
-
-void Contest::show(const std::string& progress) {
-  if (isatty(STDERR_FILENO) != 0) std::cerr << "\r\033[K" << progress << std::flush;
-}
-
-void Contest::each_arm(const std::string& stage,
-                       const std::function<void(Measured&, std::size_t)>& step) {
+void Comparison::each_arm(const std::string& stage,
+                          const std::function<void(Measured&, std::size_t)>& step) {
   std::vector<std::size_t> order(results_.size());
   std::iota(order.begin(), order.end(), 0);
   if (!default_leads_) std::shuffle(order.begin(), order.end(), random_);
   for (const std::size_t index : order) {
     Measured& result = results_[index];
     if (result.status != "ok") continue;
-    show(stage + ": " + result.arm.name);
+    progress_.update(stage + ": " + result.arm.name);
     try {
       step(result, index);
     } catch (const Error& error) {

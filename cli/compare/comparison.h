@@ -5,7 +5,7 @@
 #include <random>
 
 #include "compare/measured.h"
-#include "job.h"
+#include "progress.h"
 
 namespace memplan::cli {
 
@@ -17,21 +17,22 @@ struct Method {
   double idle_seconds = 11;  ///< Just past the time after which memplan and jemalloc purge.
 };
 
-/// Has the arms take turns. Each call throws Error if the default arm fails: then the model, the
-/// program or the inputs are the cause.
-class Contest {
+/// Measures several arms on one model or program. The arms take turns in rounds, so that a drift of
+/// the machine's speed affects all alike. An arm that fails is marked and left out from then on.
+/// If the default arm fails, the call throws Error: the subject or its inputs are the cause.
+class Comparison {
  public:
-  Contest(const std::vector<Arm>& arms, std::uint64_t seed);
-  Contest(const Contest&) = delete;
-  Contest& operator=(const Contest&) = delete;
-  virtual ~Contest();
+  Comparison(const std::vector<Arm>& arms, std::uint64_t seed);
+  Comparison(const Comparison&) = delete;
+  Comparison& operator=(const Comparison&) = delete;
+  virtual ~Comparison() = default;
 
   virtual void run_first_rounds() = 0;
   virtual void run_more_rounds() = 0;
   /// Takes the figures that are taken only once.
   virtual void finish() {}
-  /// The text of a plan file from memplan's arm, or nothing.
-  virtual std::string plans() { return {}; }
+  /// Those of memplan's arm.
+  virtual std::vector<Plan> plans() { return {}; }
   virtual Subject subject() const = 0;
 
   const std::vector<Measured>& results() const { return results_; }
@@ -41,23 +42,22 @@ class Contest {
   /// follows the same one. If it throws Error, that arm has failed.
   void each_arm(const std::string& stage, const std::function<void(Measured&, std::size_t)>& step);
   virtual void give_up(std::size_t /*arm*/) {}
-  const Variables& variables_for(std::size_t arm) const { return variables_[arm]; }
-  static void show(const std::string& progress);
 
-  bool default_leads_ = true;  ///< Until it has worked once.
+  Progress progress_;
+  /// The default arm goes first until it has worked once, so that a bad subject fails early.
+  bool default_leads_ = true;
 
  private:
   std::vector<Measured> results_;
-  std::vector<Variables> variables_;
   std::mt19937_64 random_;
 };
 
 /// Each arm serves the same requests in processes of its own, one arm at a time, in short rounds.
-std::unique_ptr<Contest> model_contest(const Job& job, const std::vector<Arm>& arms,
-                                       const Method& method);
+std::unique_ptr<Comparison> model_comparison(const Job& job, const std::vector<Arm>& arms,
+                                             const Method& method);
 
 /// Each arm runs the whole program once in each round.
-std::unique_ptr<Contest> program_contest(const std::vector<std::string>& command,
-                                         const std::vector<Arm>& arms, const Method& method);
+std::unique_ptr<Comparison> program_comparison(const std::vector<std::string>& command,
+                                               const std::vector<Arm>& arms, const Method& method);
 
 }  // namespace memplan::cli

@@ -8,7 +8,7 @@
 #include <chrono>
 #include <csignal>
 
-#include "compare/contest.h"
+#include "compare/comparison.h"
 #include "exec/summary.h"
 #include "memplan/error.h"
 #include "observe/findings.h"
@@ -20,14 +20,14 @@ using nlohmann::json;
 using Clock = std::chrono::steady_clock;
 
 constexpr timespec time_between_looks{0, 20'000'000};
-// Of what a program that failed has printed.
+// An error quotes this much of the end of what the program printed.
 constexpr std::size_t max_bytes_quoted = 2000;
 
 double seconds_in(const timeval& time) {
   return static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_usec) / 1e6;
 }
 
-// Until the program and all that it left behind have ended. Returns its wait status.
+// Samples memory until the program and all its processes have ended. Returns its wait status.
 int watch(pid_t program, const sigset_t& child_signal, ProcessRecord& record) {
   const auto start = Clock::now();
   const auto elapsed = [&] { return std::chrono::duration<double>(Clock::now() - start).count(); };
@@ -71,29 +71,25 @@ void add_report(const ExecReport& report, ProcessRecord& record) {
   record.stats = json::parse(sum.to_json());
 }
 
-class ProgramContest final : public Contest {
+class ProgramComparison final : public Comparison {
  public:
-  ProgramContest(std::vector<std::string> command, const std::vector<Arm>& arms, int rounds)
-      : Contest(arms, 0), command_(std::move(command)), first_rounds_(rounds) {
+  ProgramComparison(std::vector<std::string> command, const std::vector<Arm>& arms, int rounds)
+      : Comparison(arms, 0), command_(std::move(command)), first_rounds_(rounds) {
     prctl(PR_SET_CHILD_SUBREAPER, 1);  // So that a worker whose parent has gone still counts.
     std::signal(SIGCHLD, SIG_DFL);
   }
 
   // The first run fills the page cache, and whatever caches the program keeps in files.
   void run_first_rounds() override {
-    show("warming up");
-    run(results()[0].arm, variables_for(0));
+    progress_.start_stage("running the program once, to warm up");
+    run(results()[0]);
     default_leads_ = false;
     while (rounds_ < first_rounds_) run_more_rounds();
   }
 
   void run_more_rounds() override {
-    each_arm("round " + std::to_string(++rounds_), [&](Measured& result, std::size_t arm) {
-      const std::string& preloads = variables_for(arm).at("LD_PRELOAD");
-      const std::filesystem::path first = preloads.substr(0, preloads.find(':'));
-      result.malloc = result.arm.malloc.empty() ? "libc.so.6" : first.filename();
-      result.processes.push_back(run(result.arm, variables_for(arm)));
-    });
+    each_arm("round " + std::to_string(++rounds_),
+             [&](Measured& result, std::size_t) { result.processes.push_back(run(result)); });
   }
 
   Subject subject() const override {
@@ -101,9 +97,10 @@ class ProgramContest final : public Contest {
   }
 
  private:
-  ProcessRecord run(const Arm& arm, const Variables& variables) const {
+  ProcessRecord run(const Measured& result) const {
+    const Variables& variables = result.variables;
     std::optional<ExecSession> session;
-    if (arm.use_memplan) session.emplace();
+    if (result.arm.use_memplan) session.emplace();
     const Capture output;
     const Capture errors;
     sigset_t child_signal;
@@ -126,7 +123,7 @@ class ProgramContest final : public Contest {
       throw Error("the program failed: " + how_it_ended(status) + (text.empty() ? "" : "\n") +
                   text.substr(text.size() - std::min(text.size(), max_bytes_quoted)));
     }
-    record.checks = {std::hash<std::string>()(output.text())};
+    record.hashes = {{std::hash<std::string>()(output.text())}};
     if (session) add_report(session->report(), record);
     return record;
   }
@@ -138,9 +135,9 @@ class ProgramContest final : public Contest {
 
 }  // namespace
 
-std::unique_ptr<Contest> program_contest(const std::vector<std::string>& command,
-                                         const std::vector<Arm>& arms, const Method& method) {
-  return std::make_unique<ProgramContest>(command, arms, method.rounds);
+std::unique_ptr<Comparison> program_comparison(const std::vector<std::string>& command,
+                                               const std::vector<Arm>& arms, const Method& method) {
+  return std::make_unique<ProgramComparison>(command, arms, method.rounds);
 }
 
 }  // namespace memplan::cli
