@@ -1,20 +1,24 @@
-"""enable and wrap: the model stays what it was."""
+"""enable: the model stays what it was."""
 
+import collections
 import copy
 import dataclasses
+import functools
 import gc
 import inspect
 import io
 import pickle
 import sys
+import threading
 import weakref
 
 import memplan
 import pytest
 import torch
 from eager_models import small_language_model
-from support import ROOT, Convnet, identical, planned_since, run
+from support import Convnet, identical, planned_since, run
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
 
 IMAGE = torch.linspace(-1, 1, 2 * 3 * 32 * 32).view(2, 3, 32, 32)
 
@@ -79,7 +83,7 @@ def test_bad_arguments_are_named_and_change_nothing():
 
 def test_switched_off_it_leaves_the_call_alone():
     model = memplan.enable(Convnet(), enabled=False)
-    assert "forward" not in vars(model)
+    assert inspect.ismethod(model.forward)
     assert memplan.memory_of(copy.deepcopy(model)).explain()[0].kind == "disabled"
 
 
@@ -115,12 +119,6 @@ def test_a_copy_is_enabled_and_uses_its_own_weights(make, duplicate):
         assert not identical(twin(IMAGE), model(IMAGE))
 
 
-def test_a_stored_model_still_opens():
-    model = torch.load(ROOT / "tests/fixtures/enabled_v1.pt", weights_only=False)
-    assert model(torch.ones(1, 2)).item() == 3
-    assert (runs_of(model), memplan.memory_of(model).explain().name) == (1, "stored")
-
-
 def test_a_deleted_model_goes_at_once_and_a_held_method_still_works():
     gc.disable()
     model = memplan.enable(Convnet())
@@ -134,33 +132,33 @@ def test_a_deleted_model_goes_at_once_and_a_held_method_still_works():
     assert gone
 
 
-@pytest.mark.parametrize("switch_on", [memplan.enable, memplan.wrap])
 @pytest.mark.parametrize("make", [Convnet, layers])
-def test_compiled_it_is_one_graph_inside_a_run(switch_on, make):
+def test_compiled_it_is_one_graph_inside_a_run(make):
     torch.compiler.reset()
     graphs = []
     plain = make()
     expected = plain(IMAGE)
-    model = torch.compile(switch_on(plain), backend=lambda graph, _: graphs.append(1) or graph)
+    model = torch.compile(memplan.enable(plain), backend=lambda graph, _: graphs.append(1) or graph)
     assert is_planned(model)
     assert identical(model(IMAGE), expected)
     assert len(graphs) == 1
 
 
-@pytest.mark.parametrize("switch_on", [memplan.enable, memplan.wrap])
 @pytest.mark.parametrize(
     "capture",
     [
         lambda model: torch.jit.trace(model, IMAGE),
         lambda model: torch.export.export(model, (IMAGE,)).module(),
         lambda model: torch.export.export(model, (IMAGE,), strict=True).module(),
+        lambda model: make_fx(model, tracing_mode="symbolic", _allow_non_fake_inputs=True)(IMAGE),
+        lambda model: torch.compile(model.forward, backend="eager", fullgraph=True),
         lambda model: torch.compile(nn.Sequential(model), backend="eager", fullgraph=True),
     ],
 )
-def test_a_captured_program_holds_no_run(switch_on, capture):
+def test_a_captured_program_holds_no_run(capture):
     plain = Convnet()
     expected = plain(IMAGE)
-    assert identical(capture(switch_on(plain))(IMAGE), expected)
+    assert identical(capture(memplan.enable(plain))(IMAGE), expected)
 
 
 def test_torchscript_before_and_after():
@@ -176,42 +174,20 @@ def test_torchscript_before_and_after():
     assert memplan.memory_of(embedded).explain().name == "Convnet"
 
 
-def test_a_wrapper_plans_the_steps_of_generate():
-    plain, tokens = small_language_model(), torch.ones(1, 4, dtype=torch.long)
-    model = memplan.wrap(plain)
+def test_the_steps_of_generate_are_runs():
+    model, tokens = small_language_model(), torch.ones(1, 4, dtype=torch.long)
     lengths = {"min_new_tokens": 6, "max_new_tokens": 6}
-    assert identical(model.generate(tokens, **lengths), plain.generate(tokens, **lengths))
+    expected = model.generate(tokens, **lengths)
+    assert identical(memplan.enable(model).generate(tokens, **lengths), expected)
     assert runs_of(model) == 6
-    assert "forward" not in vars(plain)
-
-
-@pytest.mark.parametrize("nest", [lambda model: model, lambda model: nn.Sequential(model)])
-def test_a_wrapper_loads_both_spellings(nest):
-    source = layers()
-    for saved in (nest(source).state_dict(), nest(memplan.wrap(source)).state_dict()):
-        model = nest(memplan.wrap(layers()))
-        model.load_state_dict(saved)
-        assert identical(model(IMAGE), source(IMAGE))
-    assert next(iter(memplan.wrap(source).state_dict())) == "module.0.weight"
-
-
-def test_a_wrapper_passes_on_attributes_and_items():
-    plain = Encoder()
-    model = memplan.wrap(plain)
-    model.threshold, model.head = 0.9, nn.Identity()
-    assert (plain.threshold, type(plain.head)) == (0.9, nn.Identity)
-    del model.threshold
-    assert plain.threshold == 0.5
-    model = memplan.wrap(layers())
-    assert (len(model), model[0], list(model)) == (4, model.module[0], list(model.module))
-    assert isinstance(copy.deepcopy(memplan.wrap(torch.jit.script(plain))), memplan.PlannedModule)
 
 
 @pytest.mark.parametrize("enabled", [True, False])
 def test_a_jagged_input(enabled):
     rows = torch.nested.nested_tensor([torch.ones(2, 4), torch.ones(3, 4)], layout=torch.jagged)
     plain = nn.Linear(4, 4)
-    assert identical(memplan.wrap(plain, enabled=enabled)(rows).values(), plain(rows).values())
+    expected = plain(rows).values()
+    assert identical(memplan.enable(plain, enabled=enabled)(rows).values(), expected)
 
 
 def test_reading_inputs_calls_none_of_their_code_and_ends():
@@ -270,19 +246,6 @@ class Scaler(nn.Module):
     def forward(self, rows, settings=None):
         return rows * self.factor
 
-    def variant(self, factor):
-        twin = copy.copy(self)
-        twin.factor = factor
-        return twin
-
-
-@pytest.mark.parametrize("prepare", [lambda model: model, memplan.enable])
-def test_a_copy_made_inside_a_wrapped_method_is_its_own_model(prepare):
-    model = prepare(Scaler())
-    before = dict(vars(model))
-    assert memplan.wrap(model).variant(3)(torch.ones(1)).item() == 3
-    assert vars(model) == before
-
 
 def test_a_class_with_its_own_deepcopy_keeps_a_forward_that_was_set_on_the_instance():
     model = nn.utils.parametrizations.weight_norm(nn.Linear(2, 2))
@@ -318,3 +281,154 @@ while memory.stats().queue_length < 2:
     time.sleep(0.01)
 """
     run(sys.executable, "-c", program)
+
+
+def test_a_method_answers_as_the_plain_one_does():
+    model = Encoder()
+    plain = model.encode
+    planned = memplan.enable(model, methods="encode").encode
+    assert (planned == plain, planned == model.encode, hash(planned)) == (True, True, hash(plain))
+    assert (planned.__func__, planned.__self__) == (Encoder.encode, model)
+    assert planned.__code__.co_varnames == ("self", "image", "scale")
+    assert inspect.getfullargspec(planned) == inspect.getfullargspec(plain)
+    assert identical(weakref.WeakMethod(planned)()(IMAGE), plain(IMAGE))
+    assert runs_of(model) == 1
+    assert inspect.ismethod(Encoder().encode)
+
+
+def as_accelerate_does(model):
+    model.old_forward = model.forward
+    model.forward = functools.partial(lambda module, rows: -module.old_forward(rows), model)
+
+
+def change_to_a_subclass(model):
+    forward = functools.partialmethod(lambda _, rows, factor: rows * factor, factor=-1)
+    model.__class__ = type("Negated", (Scaler,), {"forward": forward})
+
+
+def replace_on_the_instance(model):
+    model.forward = torch.neg
+
+
+@pytest.mark.parametrize(
+    "change", [as_accelerate_does, change_to_a_subclass, replace_on_the_instance]
+)
+def test_a_forward_that_is_replaced_before_or_after_is_planned(change):
+    first, second = Scaler(), memplan.enable(Scaler())
+    for model in first, second:
+        change(model)
+    for model in memplan.enable(first), second:
+        assert [call(torch.ones(1)).item() for call in (model, model.forward)] == [-1, -1]
+        assert runs_of(model) == 2
+
+
+def test_a_model_that_torch_moves_to_another_class_stays_planned():
+    class Base(nn.Linear):
+        pass
+
+    lazy = memplan.enable(nn.LazyConv1d(2, 1))
+    normed = memplan.enable(nn.utils.parametrizations.weight_norm(Base(2, 2)))
+    nn.utils.parametrize.remove_parametrizations(normed, "weight")
+    for model in lazy, normed, lazy, normed:
+        model(torch.ones(2, 2))
+    assert (type(lazy), runs_of(lazy), type(normed), runs_of(normed)) == (nn.Conv1d, 2, Base, 2)
+
+
+def test_nested_calls_take_no_more_of_the_stack_than_a_few_frames():
+    model = nn.ReLU()
+    for _ in range(280):
+        model = memplan.enable(nn.Sequential(model), log_level="off")
+    assert model(torch.ones(1)).item() == 1
+    assert runs_of(model) == 1
+
+
+def test_a_forward_may_save_and_restore_the_profiler():
+    class Quiet(Scaler):
+        def forward(self, rows):
+            profiler = sys.getprofile()
+            sys.setprofile(None)
+            sys.setprofile(profiler)
+            return super().forward(rows), profiler
+
+    assert memplan.enable(Quiet())(torch.ones(1)) == (1, None)
+
+
+def test_a_call_is_a_run_while_another_thread_exports():
+    model = memplan.enable(Scaler())
+
+    class Exported(nn.Module):
+        def forward(self, rows):
+            (other := threading.Thread(target=lambda: model(torch.ones(1)))).start()
+            other.join()
+            return model(rows)
+
+    torch.export.export(Exported(), (torch.ones(1),), strict=False)
+    assert runs_of(model) == 1
+
+
+def test_other_models_compile_to_one_graph_beside_an_enabled_one():
+    class Doubled(nn.Sequential):
+        def forward(self, rows):
+            return super().forward(rows) * 2
+
+    _never_called = memplan.enable(layers())
+    other = Doubled(nn.ReLU(), nn.Sequential(nn.Tanh()))
+    other[0].register_forward_hook(lambda _, __, output: output + 1)
+    graphs = []
+    compiled = torch.compile(other, backend=lambda one, _: graphs.append(1) or one, fullgraph=True)
+    assert all(identical(compiled(IMAGE), other(IMAGE)) for _ in range(2))
+    assert len(graphs) == 1
+
+
+def test_inputs_that_compute_their_values_are_left_alone():
+    seen = []
+
+    def note(name):
+        return lambda *_: seen.append(name) or 0
+
+    names = ("__getitem__", "__iter__", "__len__", "__hash__", "__float__", "__getattribute__")
+    spies = {name: note(name) for name in (*names, "values", "keys", "items")}
+    bases = (collections.abc.Mapping, collections.OrderedDict, dict, list, int, object)
+    inputs = [type("Spy", (base,), spies)() for base in bases]
+    inputs.append(collections.OrderedDict({inputs[-1]: IMAGE}))
+    seen.clear()
+    assert memplan.enable(Scaler())(torch.ones(1), inputs).item() == 1
+    with memplan.ModelMemory().run(*inputs):
+        assert seen == []
+
+
+def test_reading_a_vast_input_takes_little_memory():
+    endless = [0] * 10_000
+    endless[:] = [endless] * 10_000
+    model = memplan.enable(Scaler())
+    for settings in endless, [[0] * 10_000] * 4000, dict.fromkeys(range(100_000), endless):
+        with open("/proc/self/clear_refs", "w") as reset:
+            reset.write("5")
+        before = peak_kilobytes()
+        model(torch.ones(1), settings)
+        assert peak_kilobytes() - before < 20_000
+
+
+def peak_kilobytes():
+    with open("/proc/self/status") as status:
+        return next(int(line.split()[1]) for line in status if line.startswith("VmHWM"))
+
+
+def test_a_method_that_bypasses_forward_gets_one_warning():
+    program = """
+import memplan, torch
+class Model(torch.nn.Sequential):
+    def encode(self, rows):
+        return self._step(rows)
+    def _step(self, rows):
+        return self[0](rows)
+for name, methods in ("named", "encode"), ("unnamed", ()):
+    model = memplan.enable(Model(torch.nn.ReLU()).eval(), name=name, methods=methods)
+    for _ in range(3):
+        model.encode(torch.ones(1))
+print(type(vars(torch.nn.Module)["_call_impl"]).__name__)
+"""
+    result = run(sys.executable, "-c", program)
+    [line] = result.stderr.splitlines()
+    assert "unnamed: encode() calls" in line
+    assert result.stdout == "function\n"

@@ -50,13 +50,13 @@ def program(text, **variables):
 
 def test_a_crowd_stays_under_the_kernels_high_water_mark():
     program("""
-        model = memplan.wrap(Outer(), memory_limit=limit)
+        model = memplan.enable(Outer(), memory_limit=limit)
         requests = [torch.ones(3900 - n if n % 3 == 0 else 99 + n) for n in range(60)]
         with ThreadPoolExecutor(8) as clients:
             sums = list(clients.map(model, requests))
         assert status("VmHWM") - status("RssFile") <= limit
         assert all(torch.equal(a, Outer()(x)) for a, x in zip(sums, requests))
-        assert model.memory.stats().waits > 0
+        assert memplan.memory_of(model).stats().waits > 0
         assert "for 20000, which needs 33" in refusal(model, torch.ones(20000))
         assert model(torch.ones(10)) == 100
     """)
@@ -75,7 +75,7 @@ def test_a_spike_that_a_preloaded_malloc_keeps_refuses_nothing(malloc):
 def test_a_refusal_inside_torchscript_keeps_its_type():
     program("""
         graph = torch.jit.trace(Outer(), torch.ones(3))
-        model = memplan.wrap(graph, memory_limit=float(limit), max_concurrent_runs=None)
+        model = memplan.enable(graph, memory_limit=float(limit), max_concurrent_runs=None)
         message = refusal(model, torch.ones(20000))
         assert message.startswith("memplan refused") and "\\n" not in message
         assert issubclass(memplan.MemoryLimitError, RuntimeError)

@@ -1,3 +1,4 @@
+import copy
 import sys
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -12,27 +13,26 @@ from support import ROOT, identical, planned_since, run
 def warm_up(model, *inputs):
     for _ in range(4):
         model(*inputs)
-        model.memory.wait_for_plans()
-    return model.memory.stats()
+        memplan.memory_of(model).wait_for_plans()
+    return memplan.memory_of(model).stats()
 
 
 def test_an_eager_torchvision_model_from_several_threads():
     plain = torchvision.models.resnet18().eval()
     image = torch.randn(1, 3, 64, 64)
-    model = memplan.wrap(plain)
+    model = memplan.enable(copy.deepcopy(plain))
     before = warm_up(model, image)
     with ThreadPoolExecutor(4) as pool:
         outputs = list(pool.map(torch.no_grad()(model), [image] * 12))
     assert all(identical(output, plain(image)) for output in outputs)
-    assert planned_since(before, model.memory) >= 0.95
-    assert model.fc is plain.fc
+    assert planned_since(before, memplan.memory_of(model)) >= 0.95
 
 
 def test_plans_are_saved_and_loaded(model, tmp_path):
     module, image = torch.jit.load(model), torch.randn(2, 3, 32, 32)
-    wrapped = memplan.wrap(module)
-    warm_up(wrapped, image)
-    wrapped.memory.save(tmp_path / "plans.json")
+    enabled = memplan.enable(torch.jit.load(model))
+    warm_up(enabled, image)
+    memplan.memory_of(enabled).save(tmp_path / "plans.json")
     memory = memplan.ModelMemory(pool_budget=1 << 30, idle_seconds=1)
     assert memory.load(tmp_path / "plans.json") == (1, [])
     with memory.run(image):

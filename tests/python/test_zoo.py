@@ -1,3 +1,4 @@
+import copy
 import sys
 
 import memplan
@@ -39,27 +40,29 @@ def test_an_embedded_model_is_planned_from_its_first_request(zoo, name):
 
 
 def test_decoding_with_a_growing_cache(zoo):
-    model = memplan.wrap(torch.jit.load(zoo / "gpt2_step.pt"))
+    plain = torch.jit.load(zoo / "gpt2_step.pt")
+    memory = memplan.memory_of(model := memplan.enable(copy.copy(plain)))
     token, cache = torch.load(zoo / "gpt2_step.inputs.pt")
     cache = cache[..., :4, :].contiguous()
-    before = model.memory.stats()
+    before = memory.stats()
     for _ in range(200):
         outputs = model(token, cache)
-        assert identical(outputs, model.module(token, cache))
+        assert identical(outputs, plain(token, cache))
         token, cache = outputs[0].argmax(2), outputs[1]
-    print("planned, warm-up included:", planned_since(before, model.memory))
-    assert planned_since(before, model.memory) >= 0.9
+    print("planned, warm-up included:", planned_since(before, memory))
+    assert planned_since(before, memory) >= 0.9
 
 
 def test_detection_with_sizes_that_depend_on_data(zoo):
-    model = memplan.wrap(torch.jit.load(zoo / "ssdlite320.pt"))
+    plain = torch.jit.load(zoo / "ssdlite320.pt")
+    memory = memplan.memory_of(model := memplan.enable(copy.copy(plain)))
     torch.manual_seed(0)
     for request in range(16):
         if request == 8:
-            before = model.memory.stats()
+            before = memory.stats()
         images = [torch.rand(3, 320, 320) * (0.8 + 0.2 * torch.rand(1))]
-        assert identical(model(images), model.module(images))
-        model.memory.wait_for_plans()
-    print("planned:", planned_since(before, model.memory), model.memory.stats())
-    assert model.memory.stats().deviations > 0
-    assert planned_since(before, model.memory) >= 0.9
+        assert identical(model(images), plain(images))
+        memory.wait_for_plans()
+    print("planned:", planned_since(before, memory), memory.stats())
+    assert memory.stats().deviations > 0
+    assert planned_since(before, memory) >= 0.9

@@ -8,6 +8,19 @@ if(NOT SKBUILD)
   endif()
 endif()
 
+# A torch from pip brings its own copy of pybind11's headers. Only one copy may be seen, so that one
+# is taken where it exists.
+get_target_property(torch_includes torch INTERFACE_INCLUDE_DIRECTORIES)
+find_path(MEMPLAN_PYBIND11_INCLUDE_DIR pybind11/pybind11.h PATHS ${torch_includes} NO_DEFAULT_PATH)
+find_path(MEMPLAN_PYBIND11_INCLUDE_DIR pybind11/pybind11.h)
+if(NOT MEMPLAN_PYBIND11_INCLUDE_DIR)
+  if(SKBUILD)
+    message(FATAL_ERROR "This torch comes without pybind11's headers. Install pybind11.")
+  endif()
+  message(STATUS "memplan: without pybind11's headers, its Python package is not built")
+  return()
+endif()
+
 # It lies as it will once it is installed, so the command finds it in the same way.
 set(package ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_LIBDIR}/memplan-python/memplan)
 file(MAKE_DIRECTORY ${package})
@@ -29,9 +42,9 @@ COMMAND = \"${command}\"
 LIBRARY_FOLDER = \"${libraries}\"
 ")
 
-Python_add_library(memplan_native MODULE WITH_SOABI
-  python/native/module_names.cpp python/native/native.cpp python/native/outline.cpp
-  python/native/waiting.cpp)
+file(GLOB native_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/native/*.cpp)
+Python_add_library(memplan_native MODULE WITH_SOABI ${native_sources})
+target_include_directories(memplan_native SYSTEM PRIVATE ${MEMPLAN_PYBIND11_INCLUDE_DIR})
 memplan_configure(memplan_native)
 set_target_properties(memplan_native PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH "$ORIGIN/${libraries}")

@@ -1,16 +1,14 @@
-// Registers memplan's classes and operators with TorchScript. The Python package uses them too,
-// for all but what it does on each request.
+// Registers with TorchScript the classes and operators that embedded models hold.
 
+#include <c10/util/ScopeExit.h>
 #include <torch/csrc/jit/runtime/custom_operator.h>
 #include <torch/csrc/jit/serialization/import.h>
 #include <torch/custom_class.h>
 
+#include "memplan/bindings.h"
 #include "memplan/embed.h"
 #include "memplan/error.h"
 #include "memplan/files.h"
-#include "memplan/metrics.h"
-#include "memplan/option_value.h"
-#include "memplan/verify.h"
 #include "script_classes.h"
 
 namespace memplan::detail {
@@ -19,25 +17,7 @@ namespace {
 using Memory = c10::intrusive_ptr<ScriptMemory>;
 using torch::jit::Stack;
 
-OptionValue option_value(const std::string& name, const c10::IValue& value) {
-  if (value.isNone() && takes_setting(name)) return std::string();
-  if (value.isBool()) return value.toBool();
-  if (value.isInt()) return value.toInt();
-  if (value.isDouble()) return value.toDouble();
-  if (value.isString()) return value.toStringRef();
-  throw Error("the option " + name + " has a value of the wrong type");
-}
-
-// From a tuple of (name, value) tuples.
-Options options_from_pairs(const c10::IValue& pairs) {
-  Options options;
-  for (const c10::IValue& pair : pairs.toTupleRef().elements()) {
-    const auto& parts = pair.toTupleRef().elements();
-    const std::string& name = parts.at(0).toStringRef();
-    set_option(options, name, option_value(name, parts.at(1)));
-  }
-  return options;
-}
+constinit thread_local Memory* receiver = nullptr;
 
 // Embeds plans in a saved model, in place. `samples` is a tuple of argument tuples.
 void embed_file(const std::string& path, const c10::IValue& samples) {
@@ -46,10 +26,6 @@ void embed_file(const std::string& path, const c10::IValue& samples) {
     requests.push_back(sample.toTupleRef().elements().vec());
   }
   embed(torch::jit::load(path), requests).save(path);
-}
-
-std::string saved_text_of(const Memory& self) {
-  return format_plans(plans_to_store(*self->memory));
 }
 
 Memory from_saved_text(const std::string& text) {
@@ -75,50 +51,15 @@ c10::intrusive_ptr<ScriptRun> open_run(const Memory& self, const c10::IValue& ar
                                                                 : self->memory->run(inputs));
 }
 
-// For each plan: its inputs, arena and bound.
-std::vector<std::tuple<std::string, std::int64_t, std::int64_t>> describe_plans(
-    const Memory& self) {
-  std::vector<std::tuple<std::string, std::int64_t, std::int64_t>> rows;
-  for (const Plan& plan : self->memory->plans()) {
-    rows.emplace_back(to_string(plan.trace.shape), verify_plan(plan),
-                      lower_bound_of(buffers_of(plan.trace)));
-  }
-  return rows;
-}
-
 void register_classes() {
-  using Opened = c10::intrusive_ptr<ScriptRun>;
-  torch::class_<ScriptRun>("memplan", "Run")
-      .def("close", [](const Opened& self) { self->run.close(); })
-      .def("discard", [](const Opened& self) { self->run.discard(); });
-
+  const torch::class_<ScriptRun> run_class("memplan", "Run");
   torch::class_<ScriptMemory>("memplan", "ModelMemory")
-      .def(torch::init([](const c10::IValue& options) {
-        return c10::make_intrusive<ScriptMemory>(options_from_pairs(options));
-      }))
-      .def("run", open_run)
-      .def("address",
-           [](const Memory& self) { return reinterpret_cast<std::int64_t>(self->memory.get()); })
-      .def("is_enabled", [](const Memory& self) { return self->memory->options().enabled; })
-      .def("explain",
+      .def("hand_over",
            [](const Memory& self) {
-             const Explanation explanation = self->memory->explain();
-             return std::tuple(explanation.to_json(), explanation.to_string());
-           })
-      .def("plan_text", saved_text_of)
-      .def("plans", describe_plans)
-      .def("wait_for_plans", [](const Memory& self) { self->memory->wait_for_plans(); })
-      .def("stats", [](const Memory& self) { return self->memory->stats().to_json(); })
-      .def("trim", [](const Memory& self) { self->memory->trim(); })
-      .def("save", [](const Memory& self, const std::string& path) { self->memory->save(path); })
-      .def("load",
-           [](const Memory& self, const std::string& path) {
-             const LoadResult result = self->memory->load(path);
-             return std::tuple(static_cast<std::int64_t>(result.loaded), result.skipped);
+             if (receiver != nullptr) *receiver = self;
            })
       .def_static("embed_file", embed_file)
-      .def_static("prometheus_metrics", prometheus_metrics)
-      .def_pickle([](const Memory& self) { return saved_text_of(self); },
+      .def_pickle([](const Memory& self) { return format_plans(plans_to_store(*self->memory)); },
                   [](const std::string& text) { return from_saved_text(text); });
 }
 
@@ -149,4 +90,14 @@ void register_operators() {
 [[maybe_unused]] const bool registered = (register_classes(), register_operators(), true);
 
 }  // namespace
+
+std::shared_ptr<ModelMemory> receive_memory(const std::function<void()>& call_hand_over) {
+  Memory received;
+  Memory* const outer = std::exchange(receiver, &received);
+  const auto restore = c10::make_scope_exit([outer] { receiver = outer; });
+  call_hand_over();
+  if (!received) throw Error("the object holds no memory of memplan's");
+  return received->memory;
+}
+
 }  // namespace memplan::detail

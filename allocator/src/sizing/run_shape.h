@@ -55,6 +55,11 @@ class RunShape {
   int threads = 0;
   bool has_unread_values = false;  ///< Such as numbers, which sizes might follow.
 
+  static constexpr std::size_t max_numbers = 8;
+  /// The first arguments that are integers or floats, in order. They are in no digest, and may be
+  /// negative, infinite or NaN.
+  boost::container::small_vector<double, max_numbers> numbers;
+
  private:
   struct Tensor {
     std::string_view dtype;

@@ -13,21 +13,10 @@
 namespace memplan::detail {
 namespace {
 
-// Containers can hold themselves, and a long one should not slow the request down.
-constexpr int max_depth = 8;
-constexpr int max_values = 4096;
+enum class Tag : std::uint8_t { tensor = 1, tuple, list, dict, flag, none, other };
 
-// The Python package passes an object as a tuple that starts with this.
-constexpr std::string_view object_marker = "memplan.object";
-
-bool is_marker(const c10::IValue& value) {
-  return value.isString() && value.toStringRef() == object_marker;
-}
-
-bool is_object(const c10::IValue& value) {
-  if (value.isObject()) return !value.isModule();
-  if (!value.isTuple() || value.toTupleRef().elements().empty()) return false;
-  return is_marker(value.toTupleRef().elements()[0]);
+void mix_tag(RunShape& shape, Tag tag) {
+  mix(shape.digest.structure, static_cast<std::uint64_t>(tag));
 }
 
 // As Python writes them. LibTorch's own names will do for the rare ones.
@@ -44,106 +33,138 @@ std::string_view name_of(caffe2::TypeMeta dtype) {
   return c10::toString(type);
 }
 
-// Saved plans hold the digest, so it uses nothing that varies between processes or versions.
-class Digest {
- public:
-  RunShape request;
+void read_value(const c10::IValue& value, int depth, ShapeBuilder& builder);
 
-  template <class Values>
-  void add_all(const Values& values, int depth) {
-    for (const c10::IValue& value : values) {
-      if (values_left_ == 0) return;
-      add(value, depth);
-    }
+void read_values(c10::ArrayRef<c10::IValue> values, int depth, ShapeBuilder& builder) {
+  for (const c10::IValue& value : values) {
+    if (!builder.take_value()) return;
+    read_value(value, depth, builder);
   }
+}
 
- private:
-  enum Tag : std::uint8_t { tensor = 1, tuple, list, dict, flag, none, other };
-
-  void add(const c10::IValue& value, int depth) {
-    --values_left_;
-    if (depth > max_depth) return;
-    if (value.isTensor()) {
-      add_tensor(value.unsafeToTensorImpl());
-    } else if (is_object(value)) {
-      add_object(value, depth);
-    } else if (value.isTuple()) {
-      mix(shape_.structure, tuple);
-      add_all(value.toTupleRef().elements(), depth + 1);
-    } else if (value.isList()) {
-      add_list(value.toListRef(), depth);
-    } else if (value.isGenericDict()) {
-      mix(shape_.structure, dict);
-      for (const auto& entry : value.toGenericDict()) {
-        if (values_left_ > 0) add(entry.value(), depth + 1);
-      }
-    } else if (value.isBool()) {
-      mix(shape_.structure, flag << 8 | static_cast<int>(value.toBool()));
-    } else {
-      mix(shape_.structure, value.isNone() ? none : other);
-      request.has_unread_values |= !value.isNone() && !is_marker(value);
-    }
+void read_list(c10::ArrayRef<c10::IValue> items, int depth, ShapeBuilder& builder) {
+  if (!items.empty() && (items[0].isScalar() || items[0].isString())) {
+    builder.add_data_list(items.size());
+  } else {
+    builder.begin_list(items.size());
+    read_values(items, depth + 1, builder);
   }
+}
 
-  // Version 1 digests say nothing of what an object holds, so only the list of tensors does.
-  void add_object(const c10::IValue& value, int depth) {
-    const std::array before = {shape_.structure, shape_.unit_dims, shape_.sizes, shape_.elements};
-    if (value.isObject()) {
-      add_all(value.toObjectRef().slots(), depth + 1);
-    } else {
-      add_all(value.toTupleRef().elements(), depth + 1);
+void read_value(const c10::IValue& value, int depth, ShapeBuilder& builder) {
+  if (depth > ShapeBuilder::max_depth) return;
+  if (value.isTensor()) {
+    builder.add_tensor(*value.unsafeToTensorImpl());
+  } else if (value.isObject() && !value.isModule()) {
+    builder.add_object([&] { read_values(value.toObjectRef().slots(), depth + 1, builder); });
+  } else if (value.isTuple()) {
+    builder.begin_tuple();
+    read_values(value.toTupleRef().elements(), depth + 1, builder);
+  } else if (value.isList()) {
+    read_list(value.toListRef(), depth, builder);
+  } else if (value.isGenericDict()) {
+    builder.begin_dict();
+    for (const auto& entry : value.toGenericDict()) {
+      if (!builder.take_value()) break;
+      read_value(entry.value(), depth + 1, builder);
     }
-    shape_ = {before[0], before[1], before[2], before[3]};
-    mix(shape_.structure, other);
+  } else if (value.isBool()) {
+    builder.add_flag(value.toBool());
+  } else if (value.isNone()) {
+    builder.add_none();
+  } else {
+    builder.add_unread();
+    if (depth == 0 && value.isInt()) builder.note_number(static_cast<double>(value.toInt()));
+    if (depth == 0 && value.isDouble()) builder.note_number(value.toDouble());
   }
+}
 
-  // A list of numbers is data, and its length a size. A list of tensors is structure.
-  void add_list(c10::ArrayRef<c10::IValue> items, int depth) {
-    mix(shape_.structure, list);
-    mix(shape_.sizes, items.size());
-    if (!items.empty() && (items[0].isScalar() || items[0].isString())) {
-      request.has_unread_values = true;
-      shape_.elements += items.size();
-      request.add_tensor("list", std::array{std::ssize(items)});
-    } else {
-      add_all(items, depth + 1);
-    }
-  }
-
-  void add_tensor(const c10::TensorImpl* impl) {
-    mix(shape_.structure, tensor);
-    // The others have no plain sizes and strides to read.
-    if (!impl->has_storage() || impl->key_set().has(c10::DispatchKey::NestedTensor) ||
-        impl->is_python_dispatch()) {
-      request.has_unread_values = true;
-      return;
-    }
-    mix(shape_.structure,
-        static_cast<std::uint64_t>(c10::typeMetaToScalarType(impl->dtype())) << 8 | impl->dim());
-    const bool dense = impl->is_contiguous();
-    mix(shape_.unit_dims, dense ? 0 : impl->is_non_overlapping_and_dense() ? 1 : 2);
-    for (std::int64_t dim = 0; dim < impl->dim(); ++dim) {
-      const std::int64_t size = impl->size(dim);
-      mix(shape_.sizes, size);
-      mix(shape_.unit_dims, std::min<std::int64_t>(size, 2));
-      if (!dense && dim > 0)
-        mix(shape_.unit_dims, impl->stride(dim) > impl->stride(dim - 1) ? 1 : 0);
-    }
-    shape_.elements += impl->numel();
-    request.add_tensor(name_of(impl->dtype()), {impl->sizes().data(), impl->sizes().size()});
-  }
-
-  InputShape& shape_ = request.digest;
-  int values_left_ = max_values;
-};
+const HostInputs* host_inputs_in(Inputs inputs) {
+  if (inputs.size() != 1 || !inputs[0].isCapsule()) return nullptr;
+  return dynamic_cast<const HostInputs*>(inputs[0].toCapsule().get());
+}
 
 }  // namespace
 
+void ShapeBuilder::add_tensor(const c10::TensorImpl& tensor) {
+  mix_tag(shape_, Tag::tensor);
+  // The others have no plain sizes and strides to read.
+  if (!tensor.has_storage() || tensor.key_set().has(c10::DispatchKey::NestedTensor) ||
+      tensor.is_python_dispatch() || tensor.has_symbolic_sizes_strides()) {
+    shape_.has_unread_values = true;
+    return;
+  }
+  InputShape& digest = shape_.digest;
+  mix(digest.structure,
+      static_cast<std::uint64_t>(c10::typeMetaToScalarType(tensor.dtype())) << 8 | tensor.dim());
+  const bool dense = tensor.is_contiguous();
+  mix(digest.unit_dims, dense ? 0 : tensor.is_non_overlapping_and_dense() ? 1 : 2);
+  const c10::IntArrayRef sizes = tensor.sizes();
+  const c10::IntArrayRef strides = tensor.strides();
+  for (std::size_t dim = 0; dim < sizes.size(); ++dim) {
+    mix(digest.sizes, sizes[dim]);
+    mix(digest.unit_dims, std::min<std::int64_t>(sizes[dim], 2));
+    if (!dense && dim > 0) mix(digest.unit_dims, strides[dim] > strides[dim - 1] ? 1 : 0);
+  }
+  digest.elements += tensor.numel();
+  shape_.add_tensor(name_of(tensor.dtype()), {sizes.data(), sizes.size()});
+}
+
+void ShapeBuilder::add_flag(bool flag) {
+  mix(shape_.digest.structure, static_cast<std::uint64_t>(Tag::flag) << 8 | (flag ? 1U : 0U));
+}
+
+void ShapeBuilder::add_none() {
+  mix_tag(shape_, Tag::none);
+}
+
+void ShapeBuilder::add_unread() {
+  mix_tag(shape_, Tag::other);
+  shape_.has_unread_values = true;
+}
+
+void ShapeBuilder::add_data_list(std::size_t length) {
+  begin_list(length);
+  shape_.has_unread_values = true;
+  shape_.digest.elements += length;
+  shape_.add_tensor("list", std::array{static_cast<std::int64_t>(length)});
+}
+
+// Version 1 digests say nothing of what an object holds, so only the list of tensors does.
+void ShapeBuilder::add_object(c10::function_ref<void()> add_parts) {
+  const InputShape before = shape_.digest;
+  add_parts();
+  shape_.digest = before;
+  mix_tag(shape_, Tag::other);
+}
+
+void ShapeBuilder::begin_tuple() {
+  mix_tag(shape_, Tag::tuple);
+}
+
+void ShapeBuilder::begin_list(std::size_t length) {
+  mix_tag(shape_, Tag::list);
+  mix(shape_.digest.sizes, length);
+}
+
+void ShapeBuilder::begin_dict() {
+  mix_tag(shape_, Tag::dict);
+}
+
+void ShapeBuilder::note_number(double number) {
+  if (shape_.numbers.size() < RunShape::max_numbers) shape_.numbers.push_back(number);
+}
+
 RunShape read_inputs(Inputs inputs) {
-  Digest digest;
-  digest.add_all(inputs, 0);
-  digest.request.threads = at::get_num_threads();
-  return std::move(digest.request);
+  RunShape shape;
+  ShapeBuilder builder(shape);
+  if (const HostInputs* const host = host_inputs_in(inputs)) {
+    host->read(builder);
+  } else {
+    read_values(inputs, 0, builder);
+  }
+  shape.threads = at::get_num_threads();
+  return shape;
 }
 
 Environment current_environment() {

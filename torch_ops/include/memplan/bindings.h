@@ -13,6 +13,11 @@ namespace memplan::detail {
 /// The path of the TorchScript module that is running on this thread, such as "layer1.0.conv1".
 MEMPLAN_API std::string script_module_path();
 
+/// The memory inside TorchScript's memplan.ModelMemory, whose method hand_over() the argument must
+/// call. Only libtorch_python could unpack Python's object for it, and memplan does not link that.
+MEMPLAN_API std::shared_ptr<ModelMemory> receive_memory(
+    const std::function<void()>& call_hand_over);
+
 /// Under `memplan exec`: from now on, each outermost TorchScript call is a run. False if the
 /// variables switch memplan off or are bad, which the summary then says.
 MEMPLAN_API bool detect_runs();

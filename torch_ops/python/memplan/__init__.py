@@ -5,12 +5,11 @@ Importing the package is enough to load and serve a model with an embedded plan.
 
 from memplan._build import VERSION as __version__  # noqa: N811
 from memplan._embed import embed, embedded_memory
-from memplan._enable import disable, enable
+from memplan._enable import disable, enable, memory_of
 from memplan._errors import MemoryLimitError
 from memplan._explanation import Explanation, Finding, MemoryAccount
 from memplan._memory import LoadResult, ModelMemory, Options, PlanInfo, Stats
 from memplan._metrics import MetricsCollector, prometheus_metrics
-from memplan._wrap import PlannedModule, memory_of, wrap
 
 __all__ = [
     "Explanation",
@@ -22,7 +21,6 @@ __all__ = [
     "ModelMemory",
     "Options",
     "PlanInfo",
-    "PlannedModule",
     "Stats",
     "__version__",
     "disable",
@@ -31,5 +29,4 @@ __all__ = [
     "enable",
     "memory_of",
     "prometheus_metrics",
-    "wrap",
 ]

@@ -1,50 +1,96 @@
-"""Makes a call a run, for enable and wrap alike."""
+"""The calls of an enabled model."""
 
-import sys
+import copy
+import operator
+import weakref
 from collections.abc import Callable
-from types import FunctionType
+from types import MethodType
 from typing import Any
 
-from memplan._capture import is_compiling, is_tracing, runs_eagerly
+from memplan import _unplanned
+from memplan._capture import is_capturing, is_dynamo_tracing, runs_eagerly
 from memplan._library import native
-from memplan._memory import ModelMemory
+from memplan._record import RECORD, Record
 
 
 @runs_eagerly
-def call_in_run(
-    memory: ModelMemory,
-    model: object,
-    function: Callable[..., Any],
+def call_model(
+    record: Record | None,
+    model: Any,
+    name: str,
+    method: Callable[..., Any],
     inputs: tuple[Any, ...],
     named_inputs: dict[str, Any],
 ) -> Any:
-    """A program that is being captured must not hold the run."""
-    if is_compiling() or is_tracing():
-        return function(*inputs, **named_inputs)
-    if not memory._is_enabled:
-        return memory._entrance(function, inputs, named_inputs)
-    with native.Run(memory, inputs, named_inputs, model):
-        return memory._entrance(function, inputs, named_inputs)
+    """Every call of forward, or of a method in methods=, passes here. `method` is the plain one."""
+    if record is None or is_capturing():
+        return method(*inputs, **named_inputs)
+    if _unplanned.watched:
+        _unplanned.stop_watching(id(model))
+    with native.Run(record.memory._native, inputs, named_inputs, model):
+        return record.entrance(method, inputs, named_inputs)
 
 
-class StandIn:
-    """Passes for the method in `__wrapped__`, whose place it takes among a model's attributes."""
+class PlannedMethod:
+    """What an enabled model gives for a method whose calls are runs.
 
-    __wrapped__: Any
+    As a bound method is, it is made for each access. Its attributes, its equality and its copies
+    are those of the plain method, and it keeps the model alive only if that does.
+    """
 
-    @property  # type: ignore[misc]
-    def __class__(self) -> Any:
-        """inspect finds a file only for a function, and torch.jit.script needs the file."""
-        caller = sys._getframe(1).f_back
-        return FunctionType if caller and caller.f_code.co_name == "getfile" else type(self)
+    __slots__ = ("__dict__", "__weakref__", "_planned")
+
+    @runs_eagerly
+    def __init__(self, method: Any, model: Any, name: str | None = None) -> None:
+        if name is None:  # weakref.WeakMethod passes a function, as it would to MethodType.
+            method, name = MethodType(method, model), method.__name__
+        # A callable that does not hold the model, such as a TorchScript method, may outlive it.
+        # It then keeps the record, and so stays planned.
+        is_bound = type(method) is MethodType and method.__self__ is model
+        kept = None if is_bound else vars(model).get(RECORD)
+        object.__setattr__(self, "_planned", (method, name, weakref.ref(model), kept))
+
+    @runs_eagerly
+    def __call__(self, /, *inputs: Any, **named_inputs: Any) -> Any:
+        method, name, reference, kept = self._planned
+        if is_dynamo_tracing():
+            return method(*inputs, **named_inputs)
+        model = reference()
+        record = kept if model is None else vars(model).get(RECORD)
+        return call_model(record, model, name, method, inputs, named_inputs)
+
+    @property
+    def __wrapped__(self) -> Any:
+        return self._planned[0]
+
+    @property
+    def __doc__(self) -> Any:  # type: ignore[override]
+        return self.__wrapped__.__doc__
 
     def __getattr__(self, name: str) -> Any:
-        if name == "__wrapped__":
+        # A function's own signature lists self. inspect finds the right one through __wrapped__.
+        if name in ("_planned", "__signature__"):
             raise AttributeError(name)
         return getattr(self.__wrapped__, name)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self.__wrapped__, name, value)
+
+    def __eq__(self, other: object) -> bool:
+        plain = other.__wrapped__ if isinstance(other, PlannedMethod) else other
+        return bool(self.__wrapped__ == plain)
+
+    def __hash__(self) -> int:
+        return hash(self.__wrapped__)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        method, name, reference, _ = self._planned
+        twin = copy.deepcopy(method, memo)
+        model = memo.get(id(reference()))
+        return twin if model is None else PlannedMethod(twin, model, name)
+
     def __reduce__(self) -> Any:
-        return self.__wrapped__.__reduce__()
+        return operator.getitem, ((self.__wrapped__,), 0)
 
     def __repr__(self) -> str:
         return f"<planned {self.__wrapped__!r}>"

@@ -8,15 +8,16 @@ import torch
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def _before_dynamo() -> bool:
+def _never() -> bool:
     return False
 
 
 _compiler = getattr(torch, "compiler", None)
-is_compiling: Callable[[], bool] = getattr(
-    _compiler, "is_compiling", getattr(torch._utils, "is_compiling", _before_dynamo)
+# Always false, except that Dynamo takes it to be true in the code that it traces.
+is_dynamo_tracing: Callable[[], bool] = getattr(
+    _compiler, "is_dynamo_compiling", getattr(torch._utils, "is_compiling", _never)
 )
-is_tracing: Callable[[], bool] = torch._C._is_tracing
+_is_any_thread_compiling: Callable[[], bool] = getattr(_compiler, "is_compiling", _never)
 
 
 def runs_eagerly(function: _Function) -> _Function:
@@ -29,6 +30,17 @@ def runs_eagerly(function: _Function) -> _Function:
     elif hasattr(frames, "skip_code"):
         frames.skip_code(function.__code__)
     return function
+
+
+@runs_eagerly
+def is_capturing() -> bool:
+    """Whether this thread is recording a program, which must hold no run.
+
+    torch.export sets a flag for the whole process, but fakes tensors only on its own thread.
+    """
+    if is_dynamo_tracing() or torch._C._is_tracing():
+        return True
+    return torch._C._len_torch_dispatch_stack() > 0 and _is_any_thread_compiling()
 
 
 def make_entrance() -> Callable[..., Any]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from memplan._library import ScriptMemory
+from memplan._library import native
 from memplan._memory import ModelMemory
 
 
@@ -23,7 +23,7 @@ def embed(
     with tempfile.TemporaryDirectory() as folder:
         path = str(Path(folder) / "model.pt")
         module.save(path)
-        ScriptMemory.embed_file(path, requests)
+        torch.classes.memplan.ModelMemory.embed_file(path, requests)
         embedded: torch.jit.ScriptModule = torch.jit.load(path)
     return embedded
 
@@ -33,5 +33,5 @@ def embedded_memory(module: torch.jit.ScriptModule) -> ModelMemory | None:
     if not hasattr(module, "_memplan"):
         return None
     memory = ModelMemory.__new__(ModelMemory)
-    memory._adopt(module._memplan)
+    memory._adopt(native.memory_in(module._memplan), {})
     return memory

@@ -1,129 +1,127 @@
-"""Changes a model in place, so that its calls are runs."""
+"""Changes a model in place, so that its calls are runs.
 
-import copy
-import inspect
-import weakref
+The model gets a Record among its attributes, and its class gets a __getattribute__ that looks for
+one. Nothing else changes: the class keeps its functions, and its other instances are as they were.
+"""
+
+import sys
 from collections.abc import Callable, Iterable
 from functools import partial
 from operator import attrgetter
-from types import FunctionType, MethodType
+from types import MethodDescriptorType
 from typing import Any, TypeVar
 
 import torch
+from torch.nn.utils import parametrize
 from typing_extensions import Unpack
 
-from memplan._calls import StandIn, call_in_run
-from memplan._capture import is_compiling, runs_eagerly
+from memplan import _unplanned
+from memplan._calls import PlannedMethod
+from memplan._capture import is_dynamo_tracing, runs_eagerly
 from memplan._embed import embedded_memory
-from memplan._memory import ModelMemory, Options, memory_for
+from memplan._library import native
+from memplan._memory import ModelMemory, Options, class_name_of
+from memplan._record import RECORD, Record
 
 _Model = TypeVar("_Model", bound=torch.nn.Module)
 
-RECORD = "_memplan_enabled"
 _SETTINGS = attrgetter("methods", "options")
+_MISSING: Any = object()
+# The attributes for which a hooked class calls _redirect. It gains each name in methods=.
+_redirected = {"forward", "__reduce_ex__", "__deepcopy__"}
 
 
-class Record:
-    """What enable put among a model's attributes.
-
-    They reach the model weakly, so that it is freed as soon as it would be without them.
-    """
-
-    def __init__(
-        self, model: torch.nn.Module, methods: tuple[str, ...], options: dict[str, Any]
-    ) -> None:
-        self.methods, self.options = methods, options
-        self.memory = _memory_for(model, options)
-        self.kind, self.attributes = type(model), vars(model)
-        self.installed: dict[str, Any] = {RECORD: self, "__reduce_ex__": _Hook(self, _reduce)}
-        self.deepcopy = getattr(model, "__deepcopy__", None) is not None
-        if self.deepcopy:
-            self.installed["__deepcopy__"] = _Hook(self, _deepcopy)
-        for name in methods if self.memory._is_enabled else ():
-            self.installed[name] = _PlannedMethod(self, model, name)
-        self.displaced = {name: vars(model)[name] for name in self.installed if name in vars(model)}
-        self.reference: Callable[[], Any] = weakref.ref(model, lambda _: self.undo())
-        vars(model).update(self.installed)
-
-    @runs_eagerly
-    def model(self) -> Any:
-        """A method that outlives its model gets another with the same attributes."""
-        model = self.reference()
-        if model is None:
-            model = object.__new__(self.kind)
-            object.__setattr__(model, "__dict__", self.attributes)
-        return model
-
-    def without_changes(self, attributes: Any) -> Any:
-        if not isinstance(attributes, dict) or attributes.get(RECORD) is not self:
-            return attributes
-        own = {name for name, ours in self.installed.items() if attributes.get(name) is ours}
-        kept = {name: value for name, value in attributes.items() if name not in own}
-        return kept | {name: value for name, value in self.displaced.items() if name in own}
-
-    def undo(self) -> None:
-        for name, ours in self.installed.items():
-            if self.attributes.get(name) is ours and name in self.displaced:
-                self.attributes[name] = self.displaced[name]
-            elif self.attributes.get(name) is ours:
-                del self.attributes[name]
-        # These close cycles, which would keep the weights and the memory until a collection.
-        self.installed = {}
-        self.reference = weakref.ref(model) if (model := self.reference()) is not None else _gone
-
-    def __reduce__(self) -> Any:
-        return type(None), ()
+@runs_eagerly
+def _redirect(model: Any, name: str, found: Any = _MISSING) -> Any:
+    """Gives what `model.name` is, from what it would be without memplan."""
+    record = vars(model).get(RECORD)
+    if found is _MISSING:
+        if record is None:
+            raise AttributeError(name)  # Python goes on to __getattr__.
+        found = type(model).__getattr__(model, name)
+    if record is None or not callable(found) or isinstance(found, PlannedMethod):
+        return found
+    if name in record.methods:
+        is_planned = record.memory._is_enabled and not _is_asked_by_torchscript()
+        return PlannedMethod(found, model, name) if is_planned else found
+    if name == "__reduce_ex__":
+        return partial(_reduce, record, found)
+    return partial(_deepcopy, record, found) if name == "__deepcopy__" else found
 
 
-def _gone() -> Any:
-    return None
+native.set_redirect(_redirected, _redirect)
 
 
-class _PlannedMethod(StandIn):
-    def __init__(self, record: Record, model: torch.nn.Module, name: str) -> None:
-        self._record, self._name = record, name
-        # A function of the class is bound for each call, since a bound one holds the model.
-        is_plain = isinstance(inspect.getattr_static(model, name, None), FunctionType)
-        self._found = None if is_plain and name not in vars(model) else getattr(model, name)
-
-    @runs_eagerly
-    def _bound_to(self, model: Any) -> Any:
-        if self._found is not None:
-            return self._found
-        return MethodType(getattr(type(model), self._name), model)
-
-    @property
-    def __wrapped__(self) -> Any:
-        return self._bound_to(self._record.model())
-
-    @runs_eagerly
-    def __call__(self, /, *inputs: Any, **named_inputs: Any) -> Any:
-        model = self._record.model()
-        if self._found is None and is_compiling():  # Dynamo cannot bind a method by hand.
-            return getattr(type(model), self._name)(model, *inputs, **named_inputs)
-        return call_in_run(self._record.memory, model, self._bound_to(model), inputs, named_inputs)
+@runs_eagerly
+def _is_asked_by_torchscript() -> bool:
+    """TorchScript compiles a method from its source, so it needs the function itself."""
+    frame = sys._getframe(1).f_back
+    while frame is not None and frame.f_code.co_name == "__getattribute__":
+        frame = frame.f_back
+    return frame is not None and frame.f_globals.get("__package__") == "torch.jit"
 
 
-class _Hook:
-    """pickle and copy look for their methods on the instance first."""
+def _hook_class(kind: Any) -> None:
+    """It is for good, as copies of a record cannot be counted. Subclasses inherit the hook."""
+    own = kind.__getattribute__
+    if own is object.__getattribute__:
+        kind.__getattribute__ = native.make_getattribute(kind)
+    elif not isinstance(own, MethodDescriptorType) and getattr(own, "__module__", "") != __name__:
+        # The class's own comes first, and torch.compile must go on seeing that it has one.
+        @runs_eagerly
+        def __getattribute__(self: Any, name: str) -> Any:  # noqa: N807
+            if is_dynamo_tracing() or name not in _redirected:
+                return own(self, name)
+            try:
+                found = own(self, name)
+            except AttributeError:
+                found = _MISSING
+            return _redirect(self, name, found)
 
-    def __init__(self, record: Record, function: Callable[[Record, Any], Any]) -> None:
-        self._record, self._function = record, function
-
-    def __call__(self, argument: Any) -> Any:
-        return self._function(self._record, argument)
-
-    def __reduce__(self) -> Any:
-        return type(None), ()
+        kind.__getattribute__ = __getattribute__
 
 
-def _reduce(record: Record, protocol: int) -> Any:
-    reduced: Any = record.kind.__reduce_ex__(record.model(), protocol)
+def attach(
+    model: torch.nn.Module,
+    methods: tuple[str, ...],
+    options: dict[str, Any],
+    memory: ModelMemory | None = None,
+) -> None:
+    """Enables a model, whatever record it has. Raises RuntimeError for a bad option."""
+    record = Record(methods, options, class_name_of(model))
+    embedded = embedded_memory(model) if isinstance(model, torch.jit.ScriptModule) else None
+    if embedded is not None and options:
+        raise RuntimeError(
+            "a model with an embedded plan takes its options from MEMPLAN_* variables"
+        )
+    record.memory = embedded or memory or record.memory
+    _redirected.update(methods)
+    # torch itself moves a model to these two classes.
+    later = getattr(type(model), "cls_to_become", None)
+    earlier = type(model).__base__ if parametrize.is_parametrized(model) else None
+    for kind in filter(None, (earlier, later, type(model))):
+        _hook_class(kind)
+    vars(model)[RECORD] = record
+    if record.memory._is_enabled and not isinstance(model, torch.jit.ScriptModule):
+        _unplanned.watch(model)
+
+
+def _deepcopy(record: Record, plain: Callable[[Any], Any], memo: dict[int, Any]) -> Any:
+    """For a class with a method of its own, which may leave the attributes out."""
+    twin = plain(memo)
+    if isinstance(twin, torch.nn.Module) and twin is not getattr(plain, "__self__", None):
+        attach(twin, record.methods, record.options)
+    return twin
+
+
+def _reduce(record: Record, plain: Callable[[int], Any], protocol: int) -> Any:
+    """The state may leave the record out, and in another process the class has no hook yet."""
+    reduced = plain(protocol)
+    if isinstance(reduced, str):
+        return reduced
     make, arguments, *rest = reduced
-    arguments = tuple(map(record.without_changes, arguments))
-    has_state = bool(rest) and rest[0] is not None
-    recipe = (make, arguments, record.methods, record.options, has_state)
-    return _rebuild, recipe, *map(record.without_changes, rest)
+    has_state = bool(rest) and rest[0] is not None and not any(rest[3:])
+    return _rebuild, (make, arguments, record.methods, record.options, has_state), *rest
 
 
 def _rebuild(
@@ -131,42 +129,17 @@ def _rebuild(
 ) -> Any:
     """Pickles name this function, so its place and its parameters never change."""
     model = make(*arguments)
-    if has_state:
-        vars(model)["__setstate__"] = partial(_finish_rebuilding, model, methods, options)
-    else:
-        Record(model, methods, options)
+
+    def finish(state: Any) -> None:
+        del vars(model)["__setstate__"]
+        model.__setstate__(state)
+        attach(model, methods, options)
+
+    if isinstance(model, torch.nn.Module) and has_state:
+        vars(model)["__setstate__"] = finish
+    elif isinstance(model, torch.nn.Module):
+        attach(model, methods, options)
     return model
-
-
-def _finish_rebuilding(
-    model: Any, methods: tuple[str, ...], options: dict[str, Any], state: Any
-) -> None:
-    del vars(model)["__setstate__"]
-    model.__setstate__(state)
-    Record(model, methods, options)
-
-
-def _deepcopy(record: Record, memo: dict[int, Any]) -> Any:
-    """For a class with a method of its own, which may or may not copy the attributes."""
-    model = record.model()
-    kind: Any = record.kind
-    own = getattr(kind, "__deepcopy__", None)
-    twin = own(model, memo) if own else kind.__getattr__(model, "__deepcopy__")(memo)
-    if RECORD in vars(twin):
-        for name in record.installed:
-            vars(twin).pop(name, None)
-        vars(twin).update(copy.deepcopy(record.displaced, memo))
-    Record(twin, record.methods, record.options)
-    return twin
-
-
-def _memory_for(model: torch.nn.Module, options: dict[str, Any]) -> ModelMemory:
-    embedded = embedded_memory(model) if isinstance(model, torch.jit.ScriptModule) else None
-    if embedded is not None and options:
-        raise RuntimeError(
-            "a model with an embedded plan takes its options from MEMPLAN_* variables"
-        )
-    return embedded or memory_for(model, options)
 
 
 def enable(
@@ -185,20 +158,31 @@ def enable(
             raise RuntimeError(f"methods names {name!r}, which is no method of the model")
     if hasattr(model, "forward") or not names:
         names.insert(0, "forward")
-    # Not the record itself: its memory must go first, and leave its name free.
+    # Only the settings are kept: the memory must go first, and leave its name free.
     earlier = _SETTINGS(vars(model)[RECORD]) if RECORD in vars(model) else None
     disable(model)
     try:
-        Record(model, tuple(dict.fromkeys(names)), dict(options))
+        attach(model, tuple(dict.fromkeys(names)), dict(options))
     except RuntimeError:
         if earlier is not None:
-            Record(model, *earlier)
+            attach(model, *earlier)
         raise
     return model
 
 
 def disable(model: _Model) -> _Model:
     """Undo enable, if it was called. Returns the model."""
-    if (record := vars(model).get(RECORD)) is not None:
-        record.undo()
+    vars(model).pop(RECORD, None)
+    _unplanned.stop_watching(id(model))
     return model
+
+
+def memory_of(model: object) -> ModelMemory | None:
+    """The memory of a model that is enabled or embedded, and None for any other."""
+    while (record := getattr(model, "__dict__", {}).get(RECORD)) is None:
+        if isinstance(model, torch.jit.ScriptModule):
+            return embedded_memory(model)
+        if (model := getattr(model, "_orig_mod", None)) is None:  # What torch.compile was given.
+            return None
+    memory: ModelMemory = record.memory
+    return memory

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -55,8 +56,7 @@ class Explanation:
         return json.dumps({name: value for name, value in asdict(self).items() if name != "_text"})
 
 
-def parse_explanation(document: str, text: str) -> Explanation:
-    fields = json.loads(document)
-    account = MemoryAccount(**fields["account"])
-    findings = [Finding(**finding) for finding in fields["findings"]]
-    return Explanation(fields["name"], account, findings, fields["kernel_cache"], text)
+def explanation_from(fields: dict[str, Any]) -> Explanation:
+    fields["account"] = MemoryAccount(**fields["account"])
+    fields["findings"] = [Finding(*finding) for finding in fields["findings"]]
+    return Explanation(**fields)

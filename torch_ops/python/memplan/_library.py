@@ -4,7 +4,6 @@ import os
 import re
 import threading
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -21,11 +20,10 @@ try:
 except ImportError as error:
     raise ImportError(f"memplan does not fit this build of torch or Python: {error}") from error
 
-__all__ = ["COMMAND", "LIBRARY_FOLDER", "ScriptMemory", "native"]
+__all__ = ["COMMAND", "LIBRARY_FOLDER", "native"]
 
 COMMAND = Path(__file__).resolve().parent / _build.COMMAND
 LIBRARY_FOLDER = Path(__file__).resolve().parent / _build.LIBRARY_FOLDER
-ScriptMemory: Any = torch.classes.memplan.ModelMemory
 
 
 def _before_fork() -> None:

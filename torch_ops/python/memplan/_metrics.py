@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from memplan._library import ScriptMemory
+from memplan._library import native
 
 
 def prometheus_metrics() -> str:
@@ -11,8 +11,7 @@ def prometheus_metrics() -> str:
 
     With PROMETHEUS_MULTIPROC_DIR, those of all live processes that share it, labelled by pid.
     """
-    text: str = ScriptMemory.prometheus_metrics()
-    return text
+    return native.prometheus_metrics()
 
 
 class MetricsCollector:

@@ -1,11 +1,9 @@
-#include "waiting.h"
-
-#include <Python.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <array>
 
+#include "binding.h"
 #include "memplan/hooks.h"
 
 namespace memplan::python {
@@ -58,6 +56,12 @@ bool run_signal_handlers() {
 void let_python_run_during_waits() {
   static constexpr detail::HostHooks hooks = {release_gil, take_gil, run_signal_handlers};
   detail::set_host_hooks(&hooks);
+}
+
+WithoutGil::WithoutGil() : state_(PyEval_SaveThread()) {}
+
+WithoutGil::~WithoutGil() {
+  take_gil(state_);
 }
 
 }  // namespace memplan::python

@@ -1,0 +1,32 @@
+"""All that enable puts on a model."""
+
+from functools import cached_property
+from typing import Any
+
+from memplan._capture import make_entrance, runs_eagerly
+from memplan._memory import ModelMemory
+
+RECORD = "_memplan_enabled"
+
+
+class Record:
+    """The settings and the memory of an enabled model, kept among its attributes as RECORD.
+
+    It refers to no model. So however a class copies its attributes, the copy runs its own methods
+    on its own weights. A deep copy of it has the same settings and a new memory.
+    """
+
+    def __init__(self, methods: tuple[str, ...], options: dict[str, Any], name: str) -> None:
+        self.methods, self.options, self.name = methods, options, name
+        self.entrance = make_entrance()
+
+    @cached_property
+    @runs_eagerly
+    def memory(self) -> ModelMemory:
+        """Made late, since pickling may copy a record that no model will use."""
+        options: dict[str, Any] = {"name": self.name, **self.options}
+        return ModelMemory(**options)
+
+    def __reduce__(self) -> Any:
+        """Pickles name this class, so its place and its parameters never change."""
+        return Record, (self.methods, self.options, self.name)
