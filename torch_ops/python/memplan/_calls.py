@@ -59,6 +59,10 @@ class PlannedMethod:
         record = kept if model is None else vars(model).get(RECORD)
         return call_model(record, model, name, method, inputs, named_inputs)
 
+    @runs_eagerly
+    def _is_of(self, model: Any) -> bool:
+        return self._planned[2]() is model
+
     @property
     def __wrapped__(self) -> Any:
         return self._planned[0]

@@ -39,7 +39,9 @@ def _redirect(model: Any, name: str, found: Any = _MISSING) -> Any:
         if record is None:
             raise AttributeError(name)  # Python goes on to __getattr__.
         found = type(model).__getattr__(model, name)
-    if record is None or not callable(found) or isinstance(found, PlannedMethod):
+    if record is None or not callable(found):
+        return found
+    if type(found) is PlannedMethod and found._is_of(model):
         return found
     if name in record.methods:
         is_planned = record.memory._is_enabled and not _is_asked_by_torchscript()
@@ -156,13 +158,11 @@ def enable(
         method = getattr(model, name, None)
         if not callable(method) or isinstance(method, torch.nn.Module):
             raise RuntimeError(f"methods names {name!r}, which is no method of the model")
-    if hasattr(model, "forward") or not names:
-        names.insert(0, "forward")
     # Only the settings are kept: the memory must go first, and leave its name free.
     earlier = _SETTINGS(vars(model)[RECORD]) if RECORD in vars(model) else None
     disable(model)
     try:
-        attach(model, tuple(dict.fromkeys(names)), dict(options))
+        attach(model, tuple(dict.fromkeys(["forward", *names])), dict(options))
     except RuntimeError:
         if earlier is not None:
             attach(model, *earlier)
