@@ -8,7 +8,7 @@ from types import MethodType
 from typing import Any
 
 from memplan import _unplanned
-from memplan._capture import is_capturing, is_dynamo_tracing, runs_eagerly
+from memplan._capture import is_dynamo_tracing, runs_eagerly
 from memplan._library import native
 from memplan._record import RECORD, Record
 
@@ -23,7 +23,7 @@ def call_model(
     named_inputs: dict[str, Any],
 ) -> Any:
     """Every call of forward, or of a method in methods=, passes here. `method` is the plain one."""
-    if record is None or is_capturing():
+    if record is None:
         return method(*inputs, **named_inputs)
     if _unplanned.watched:
         _unplanned.stop_watching(id(model))

@@ -32,8 +32,11 @@ _redirected = {"forward", "__reduce_ex__", "__deepcopy__"}
 
 
 @runs_eagerly
-def _redirect(model: Any, name: str, found: Any = _MISSING) -> Any:
-    """Gives what `model.name` is, from what it would be without memplan."""
+def _redirect(model: Any, name: str, asker: dict[str, Any], found: Any = _MISSING) -> Any:
+    """Gives what `model.name` is, from what it would be without memplan.
+
+    `asker` holds the globals of the code that asks.
+    """
     record = vars(model).get(RECORD)
     if found is _MISSING:
         if record is None:
@@ -44,7 +47,8 @@ def _redirect(model: Any, name: str, found: Any = _MISSING) -> Any:
     if type(found) is PlannedMethod and found._is_of(model):
         return found
     if name in record.methods:
-        is_planned = record.memory._is_enabled and not _is_asked_by_torchscript()
+        # TorchScript compiles a method from its source, so it needs the function itself.
+        is_planned = record.memory._is_enabled and asker.get("__package__") != "torch.jit"
         return PlannedMethod(found, model, name) if is_planned else found
     if name == "__reduce_ex__":
         return partial(_reduce, record, found)
@@ -52,15 +56,6 @@ def _redirect(model: Any, name: str, found: Any = _MISSING) -> Any:
 
 
 native.set_redirect(_redirected, _redirect)
-
-
-@runs_eagerly
-def _is_asked_by_torchscript() -> bool:
-    """TorchScript compiles a method from its source, so it needs the function itself."""
-    frame = sys._getframe(1).f_back
-    while frame is not None and frame.f_code.co_name == "__getattribute__":
-        frame = frame.f_back
-    return frame is not None and frame.f_globals.get("__package__") == "torch.jit"
 
 
 def _hook_class(kind: Any) -> None:
@@ -78,7 +73,7 @@ def _hook_class(kind: Any) -> None:
                 found = own(self, name)
             except AttributeError:
                 found = _MISSING
-            return _redirect(self, name, found)
+            return _redirect(self, name, sys._getframe(1).f_globals, found)
 
         kind.__getattribute__ = __getattribute__
 

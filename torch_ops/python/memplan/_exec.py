@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from memplan._capture import is_capturing, is_dynamo_tracing, runs_eagerly
+from memplan._capture import is_dynamo_tracing, runs_eagerly
 from memplan._enable import memory_of
 from memplan._library import native
 from memplan._record import RECORD
@@ -40,7 +40,7 @@ def detect_runs() -> None:
     @functools.wraps(call)
     @runs_eagerly
     def call_module(self: torch.nn.Module, /, *inputs: Any, **named_inputs: Any) -> Any:
-        if is_dynamo_tracing() or has_run() or is_capturing() or _plans_itself(self):
+        if is_dynamo_tracing() or has_run() or _plans_itself(self):
             return call(self, *inputs, **named_inputs)
         with native.Run(None, inputs, named_inputs, self):
             return call(self, *inputs, **named_inputs)

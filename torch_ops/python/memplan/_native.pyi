@@ -23,7 +23,10 @@ class Memory:
     def warn(self, message: str) -> None: ...
 
 class Run:
-    """It opens when it is entered. With no memory, it takes the one that exec keeps for `model`."""
+    """It opens when it is entered, unless a call of `model` is being captured.
+
+    With no memory, it takes the one that exec keeps for `model`.
+    """
 
     def __init__(
         self,

@@ -48,7 +48,12 @@ def _warn(model: Any, frame: FrameType | None) -> None:
             method = code.co_name if frame.f_locals.get(code.co_varnames[0]) is model else method
         frame = frame.f_back
     record = vars(model).get(RECORD) if method is not None else None
-    if record is None or method in record.methods or "_call_impl" in str(method):
+    if record is None or method in (
+        *record.methods,
+        "__init__",
+        "_call_impl",
+        "_wrapped_call_impl",
+    ):
         return
     if stop_watching(id(model)):
         record.memory._native.warn(

@@ -1,6 +1,8 @@
 // The __getattribute__ of a class that has an enabled instance. It is not written in Python, which
 // would slow down every attribute, and which torch.compile would trace.
 
+#include <array>
+
 #include "binding.h"
 
 namespace memplan::python {
@@ -37,7 +39,10 @@ PyObject* get_attribute(PyObject* self, PyTypeObject* owner, PyObject* const* ar
     if (PyErr_ExceptionMatches(PyExc_AttributeError) == 0) return nullptr;
     PyErr_Clear();
   }
-  PyObject* const result = PyObject_CallFunctionObjArgs(redirect, self, name, found, nullptr);
+  PyObject* const globals = PyEval_GetGlobals();  // Null if C code asks.
+  const std::array call = {self, name, globals != nullptr ? globals : PyEval_GetBuiltins(), found};
+  PyObject* const result =
+      PyObject_Vectorcall(redirect, call.data(), found != nullptr ? 4 : 3, nullptr);
   Py_XDECREF(found);
   return result;
 }

@@ -1,5 +1,7 @@
 // What Python does for each request.
 
+#include <c10/core/impl/LocalDispatchKeySet.h>
+
 #include <atomic>
 
 #include "binding.h"
@@ -9,11 +11,19 @@
 namespace memplan::python {
 namespace {
 
+// Asking Python would cost each call more than opening its run does. Whatever captures a program
+// first switches on one of these two keys.
+bool is_capturing() {
+  const c10::DispatchKeySet keys({c10::DispatchKey::Tracer, c10::DispatchKey::Python});
+  return c10::impl::tls_local_dispatch_key_set().included_.has_any(keys) &&
+         py::module_::import("memplan._capture").attr("is_capturing")().cast<bool>();
+}
+
 /// A run as a context manager. It opens when it is entered, which can happen only once.
 class RunContext {
  public:
   /// With None for `memory`, it takes the one that exec keeps for `model`. That is None for a run
-  /// that is no call of a model.
+  /// that is no call of a model. A call that is being captured opens no run.
   RunContext(py::object memory, py::tuple positional, py::dict named, py::object model)
       : call_{std::move(memory), std::move(positional), std::move(named), std::move(model)} {}
   RunContext(const RunContext&) = delete;
@@ -23,6 +33,7 @@ class RunContext {
   void enter() {
     if (was_entered_.exchange(true)) throw Error("a run can be entered only once");
     const Call call = std::move(call_);  // So that the run does not keep the inputs alive.
+    if (!call.model.is_none() && is_capturing()) return;
     const bool is_within_traced_run = detail::run_is_traced();
     Run run = memory_of(call)->run(as_inputs(call.positional, call.named));
     names_modules_ = !is_within_traced_run && detail::run_is_traced();
