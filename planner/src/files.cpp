@@ -24,10 +24,19 @@ auto load(const std::filesystem::path& path, auto parse_text) {
   return naming_file(path, [&] { return parse_text(text); });
 }
 
+// The command and other programs would read a file of such a name as CSV.
+void save_json(const std::filesystem::path& path, std::string_view text) {
+  if (is_csv_path(path)) {
+    throw Error("cannot write " + path.string() +
+                ": this saves JSON, so the name must not end in .csv. `memplan plan` converts it");
+  }
+  write_whole_file(path, text);
+}
+
 }  // namespace
 
 void save_trace(const Trace& trace, const std::filesystem::path& path) {
-  write_whole_file(path, write_trace_json(trace));
+  save_json(path, write_trace_json(trace));
 }
 
 Trace load_trace(const std::filesystem::path& path) {
@@ -35,7 +44,7 @@ Trace load_trace(const std::filesystem::path& path) {
 }
 
 void save_plans(const std::vector<Plan>& plans, const std::filesystem::path& path) {
-  write_whole_file(path, format_plans(plans));
+  save_json(path, format_plans(plans));
 }
 
 std::vector<Plan> load_plans(const std::filesystem::path& path) {

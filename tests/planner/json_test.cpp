@@ -157,5 +157,35 @@ TEST(JsonFiles, AnUnsoundPlanLeavesTheFileUntouched) {
   EXPECT_EQ(load_plans(file.path), std::vector{sample_plan()});
 }
 
+TEST(JsonFiles, AReadOnlyFileIsNotReplaced) {
+  const ScratchFile file("read_only.json");
+  save_plans({sample_plan()}, file.path);
+  std::filesystem::permissions(file.path, std::filesystem::perms::owner_read);
+  EXPECT_THAT([&] { save_plans({}, file.path); }, refuses("Permission denied"));
+  EXPECT_EQ(load_plans(file.path), std::vector{sample_plan()});
+}
+
+TEST(JsonFiles, SavingFollowsLinksToAFileThatIsNotThereYet) {
+  const ScratchFile outer("outer.json");
+  const ScratchFile inner("inner.json");
+  const ScratchFile target("target.json");
+  std::filesystem::create_symlink(inner.path, outer.path);
+  std::filesystem::create_symlink(target.path.filename(), inner.path);
+  save_plans({sample_plan()}, outer.path);
+  EXPECT_TRUE(is_symlink(outer.path) && is_symlink(inner.path));
+  EXPECT_EQ(load_plans(target.path), std::vector{sample_plan()});
+
+  std::filesystem::remove(target.path);
+  std::filesystem::create_symlink(outer.path, target.path);
+  EXPECT_THAT([&] { save_plans({}, outer.path); }, refuses("Too many levels"));
+}
+
+TEST(JsonFiles, AreNotSavedUnderTheNameOfACsvFile) {
+  const ScratchFile file("plans.CSV");
+  EXPECT_THAT([&] { save_plans({sample_plan()}, file.path); }, refuses("must not end in .csv"));
+  EXPECT_THAT([&] { save_trace(sample_plan().trace, file.path); }, refuses("must not end in .csv"));
+  EXPECT_FALSE(exists(file.path));
+}
+
 }  // namespace
 }  // namespace memplan::test

@@ -11,7 +11,7 @@
 #include "memplan/trace.h"
 
 // Traces and plans as versioned JSON. Readers throw Error, and verify all that they return.
-// Writers leave the file whole or untouched.
+// Writers leave the file whole or untouched, and refuse a read-only file or a name in ".csv".
 
 namespace memplan {
 

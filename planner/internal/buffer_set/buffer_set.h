@@ -32,9 +32,6 @@ struct BufferSet {
   std::string warning;
 };
 
-/// Whether the name ends in ".csv", in any letter case.
-bool is_csv_path(const std::filesystem::path& path);
-
 BufferSet buffer_set_of(Trace trace);
 
 /// Reads a trace, plan or CSV file. Only a JSON plan file gives more or fewer sets than one.

@@ -28,11 +28,16 @@ using File = std::unique_ptr<std::FILE, CloseFile>;
               std::generic_category().message(code));
 }
 
-// Renaming onto a symbolic link would replace the link, not the file that it names.
+// Renaming onto a symbolic link would replace the link. The file that it names may not exist yet.
 fs::path link_target(const fs::path& path) {
+  constexpr int max_links = 40;  // As Linux follows.
   std::error_code error;
-  const fs::path target = fs::weakly_canonical(fs::absolute(path, error), error);
-  return error ? path : target;
+  fs::path target = fs::absolute(path, error);
+  for (int links = 0; !error && links <= max_links; ++links) {
+    if (std::error_code missing; !fs::is_symlink(target, missing)) return target;
+    target = target.parent_path() / fs::read_symlink(target, error);
+  }
+  fail("write", path, error ? error.value() : ELOOP);
 }
 
 // A pipe or a device, such as /dev/stdout, is written in place.
@@ -76,6 +81,11 @@ void check_writable(const fs::path& path) {
   std::error_code ignored;
   if (fs::is_directory(target, ignored)) fail("write", path, EISDIR);
   if (access((target.parent_path() / "").c_str(), W_OK) != 0) fail("write", path, errno);
+  // Renaming ignores the permissions of the file that it replaces, and so does access() for root.
+  struct stat earlier{};
+  if (stat(target.c_str(), &earlier) != 0) return;
+  if ((earlier.st_mode & 0222) == 0) fail("write", path, EACCES);
+  if (access(target.c_str(), W_OK) != 0) fail("write", path, errno);
 }
 
 void write_whole_file(const fs::path& path, std::string_view content) {
@@ -83,6 +93,7 @@ void write_whole_file(const fs::path& path, std::string_view content) {
     if (!write_all(File(std::fopen(path.c_str(), "wbe")), content)) fail("write", path, errno);
     return;
   }
+  check_writable(path);
   const fs::path target = link_target(path);
   const fs::path partial =
       target.parent_path() / (".memplan-" + std::to_string(std::random_device()()) + ".partial");

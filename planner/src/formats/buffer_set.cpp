@@ -36,10 +36,6 @@ std::vector<BufferSet> read_json(std::string_view text) {
 
 }  // namespace
 
-bool is_csv_path(const std::filesystem::path& path) {
-  return lower_case(path.string()).ends_with(".csv");
-}
-
 BufferSet buffer_set_of(Trace trace) {
   BufferSet set{.buffers = buffers_of(trace)};
   set.ids.reserve(set.buffers.size());

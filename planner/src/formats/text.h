@@ -42,6 +42,11 @@ inline std::string lower_case(std::string_view text) {
   return lower;
 }
 
+/// Whether the name ends in ".csv", in any letter case.
+inline bool is_csv_path(const std::filesystem::path& path) {
+  return lower_case(path.string()).ends_with(".csv");
+}
+
 [[noreturn]] inline void refuse_as_binary() {
   throw Error("the file is UTF-16 or binary; save it as UTF-8 text");
 }
