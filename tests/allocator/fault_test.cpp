@@ -1,5 +1,7 @@
 #include <gtest/gtest.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <csignal>
@@ -16,15 +18,23 @@ namespace {
 thread_local bool is_test_thread = false;
 std::atomic<long> news_left_here{-1};
 std::atomic<long> news_left_elsewhere{-1};
-std::atomic<bool> slow_elsewhere{false};
+std::atomic<unsigned> microseconds_a_new_elsewhere{0};
+std::atomic<bool> ignores_hints{false};
 
 }  // namespace
+
+// Linux 6.7 and 6.8 ignore the hint of a large mapping unless the 2 MB after it are free too.
+extern "C" void* mmap(void* at, std::size_t size, int access, int flags, int file,
+                      off_t offset) noexcept {
+  if (ignores_hints && (flags & (MAP_FIXED | MAP_FIXED_NOREPLACE)) == 0) at = nullptr;
+  return reinterpret_cast<void*>(syscall(SYS_mmap, at, size, access, flags, file, offset));
+}
 
 [[gnu::visibility("default"), gnu::noinline]] void* operator new(std::size_t size) {
   auto& left = is_test_thread ? news_left_here : news_left_elsewhere;
   if (left == 0) throw std::bad_alloc();
   if (left > 0) --left;
-  if (slow_elsewhere && !is_test_thread) usleep(20'000);
+  if (microseconds_a_new_elsewhere > 0 && !is_test_thread) usleep(microseconds_a_new_elsewhere);
   return std::malloc(size);
 }
 [[gnu::visibility("default"), gnu::noinline]] void operator delete(void* pointer) noexcept {
@@ -207,6 +217,115 @@ TEST(Fault, ForkWaitsForALockThatAnotherThreadHolds) {
   EXPECT_EQ(0, in_child([&] { return whole && mutex.try_lock(); }));
 }
 
+TEST(Fault, AForkHandlerCannotOutliveWhatItTouches) {
+  struct Owner {
+    detail::ForkSafeMutex mutex{this, [this] { destroyed_before_the_mutex.clear(); }};
+    std::map<int, int> destroyed_before_the_mutex;
+  };
+  EXPECT_THROW(Owner(), std::logic_error);
+}
+
+TEST(Fault, ForkWaitsForEachSystemCallThatThePoolHasUnderWay) {
+  Sandbox sandbox;
+  detail::Pool& pool = sandbox.pool;
+  sandbox.system.pages_seem_written = true;
+  void* block = nullptr;
+  std::atomic<int> calls_to_skip = 0;
+  std::atomic<bool> is_in_call = false;
+  sandbox.system.on_call = sandbox.system.on_offer = [&] {
+    if (calls_to_skip-- != 0) return;
+    is_in_call = true;
+    std::this_thread::sleep_for(std::chrono::milliseconds(30));
+    is_in_call = false;
+  };
+  const auto fork_during = [&](int skipped, const std::function<void()>& work) {
+    calls_to_skip = skipped;
+    const std::jthread other(work);
+    while (calls_to_skip >= 0) std::this_thread::yield();
+    return in_child([&] { return !is_in_call; });
+  };
+  EXPECT_EQ(0, fork_during(1, [&] { pool.allocate(40 << 20, UINT64_MAX, block); }));
+  EXPECT_EQ(0, fork_during(1, [&] { pool.look(); }));
+  pool.free(block);
+  EXPECT_EQ(0, fork_during(1, [&] { pool.offer_free_pages(); }));
+  EXPECT_EQ(0, fork_during(0, [&] { pool.trim(); }));
+}
+
+TEST(Fault, AChildWithNoBackgroundThreadGivesBackWhatItFrees) {
+  Sandbox sandbox;
+  void* block = nullptr;
+  sandbox.pool.allocate(8 << 20, UINT64_MAX, block);
+  EXPECT_EQ(0,
+            in_child([&] { return sandbox.pool.free(block) && !sandbox.system.is_mapped(block); }));
+}
+
+TEST(Fault, ParkingInterruptsAJobWhichRunsAgainLater) {
+  detail::BackgroundThread background(
+      detail::linux_system(), [] { return detail::Seconds(60); }, nullptr);
+  std::atomic<int> starts = 0;
+  background.start();
+  background.submit(&starts, [&] {
+    background.run_interruptibly([&](const std::stop_token& stop) {
+      const bool is_first = ++starts == 1;
+      while (is_first && !stop.stop_requested()) std::this_thread::yield();
+    });
+  });
+  while (starts == 0) std::this_thread::yield();
+  EXPECT_TRUE(background.park());
+  EXPECT_EQ(starts, 1);
+  background.wait(&starts);
+  EXPECT_EQ(starts, 2);
+}
+
+TEST(Fault, APlanThatParkingInterruptedIsMadeLater) {
+  is_test_thread = true;
+  const auto model = make_model();
+  serve(*model, all_freed);
+  microseconds_a_new_elsewhere = 20'000;
+  serve(*model, all_freed);
+  std::this_thread::sleep_for(std::chrono::milliseconds(30));
+  EXPECT_TRUE(Host::runtime->background.park());
+  microseconds_a_new_elsewhere = 0;
+  EXPECT_EQ(model->stats().plans, 0);
+  model->store().wait();
+  EXPECT_EQ(model->stats().plans, 1);
+}
+
+TEST(Fault, ThePoolMapsItsOwnHolesOnAKernelThatIgnoresHints) {
+  detail::Pool& pool = Host::pool();
+  std::array<void*, 3> blocks{};
+  pool.allocate(8 << 20, UINT64_MAX, blocks[0]);
+  pool.allocate(64, UINT64_MAX, blocks[1]);
+  pool.free(blocks[0]);
+  pool.trim();
+  ignores_hints = true;
+  pool.allocate(8 << 20, UINT64_MAX, blocks[2]);
+  ignores_hints = false;
+  EXPECT_EQ(blocks[2], blocks[0]);
+  const auto page = detail::round_up(reinterpret_cast<std::uintptr_t>(blocks[2]), getpagesize());
+  EXPECT_EQ(pool.system().map(reinterpret_cast<std::byte*>(page), getpagesize()),
+            detail::System::Mapping::occupied);
+  EXPECT_TRUE(pool.free(blocks[1]) && pool.free(blocks[2]));
+}
+
+TEST(Fault, SlicesThatTheHeapCannotSeparateAreNeverFreed) {
+  is_test_thread = true;
+  Sandbox sandbox;
+  detail::Lease lease;
+  ASSERT_EQ(sandbox.pool.open(lease, 4096, UINT64_MAX), detail::Pool::Result::granted);
+  detail::LiveSlices live;
+  live.insert({{0, 64}});
+  live.insert({{128, 256}});
+  news_left_here = 0;
+  sandbox.pool.close(lease, live);
+  void* block = nullptr;
+  const auto result = sandbox.pool.allocate(64 << 20, UINT64_MAX, block);
+  news_left_here = -1;
+  EXPECT_EQ(result, detail::Pool::Result::refused);
+  EXPECT_TRUE(sandbox.pool.free(lease.base()));
+  EXPECT_EQ(sandbox.pool.used_bytes(), 4096);
+}
+
 [[noreturn]] void exit_during_a_job() {
   static std::atomic<bool> job_ended{false};
   static std::latch job_began(1);
@@ -215,7 +334,9 @@ TEST(Fault, ForkWaitsForALockThatAnotherThreadHolds) {
   background.start();
   background.submit(nullptr, [&] {
     job_began.count_down();
-    while (!background.stop_token().stop_requested()) std::this_thread::yield();
+    background.run_interruptibly([](const std::stop_token& stop) {
+      while (!stop.stop_requested()) std::this_thread::yield();
+    });
     std::this_thread::sleep_for(std::chrono::milliseconds(50));
     job_ended = true;
   });
@@ -230,7 +351,7 @@ TEST(FaultDeathTest, ExitStopsAJobAndWaitsForIt) {
 
 [[noreturn]] void fork_during_first_use() {
   is_test_thread = true;
-  slow_elsewhere = true;
+  microseconds_a_new_elsewhere = 2000;
   std::atomic<bool> made{false};
   std::thread first_user([&] {
     make_model();

@@ -15,6 +15,39 @@ class Pool : public testing::Test, public Sandbox {
     pool.allocate(size, budget, block);
     return static_cast<char*>(block);
   }
+
+  /// Leaves a hole whose chunks the pool knows to be dense, below a block that it returns.
+  char* free_a_dense_block(std::uint64_t size) {
+    system.pages_seem_written = true;
+    char* const block = allocate(size);
+    char* const held = allocate(64);
+    pool.look();
+    pool.free(block);
+    return held;
+  }
+
+  /// Does what another thread might do while the pool is in a system call, after `skipped` calls.
+  void during_a_call(std::function<void()> action, int skipped = 0) {
+    calls_to_skip_ = skipped;
+    system.on_call = [this, action = std::move(action)] {
+      if (calls_to_skip_-- == 0) action();
+    };
+  }
+
+  /// Starts `work` on another thread, and returns while that is slowed down in a system call.
+  std::jthread slowly(std::function<void()> work, int skipped = 0) {
+    during_a_call([this] { dawdle(); }, skipped);
+    std::jthread thread(std::move(work));
+    while (!is_in_call_) std::this_thread::yield();
+    return thread;
+  }
+  void dawdle() {
+    is_in_call_ = true;
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  }
+
+  std::atomic<bool> is_in_call_ = false;
+  std::atomic<int> calls_to_skip_ = 0;
 };
 
 TEST_F(Pool, HugePagesGoOnlyWhereTheProgramWrites) {
@@ -148,10 +181,7 @@ TEST_F(Pool, GrowsWhileOthersGrowItDuringASystemCall) {
   char* const idle_block = allocate(24 * mebibyte);
   std::vector<char*> blocks = {allocate(64)};
   pool.free(idle_block);
-  bool is_first_call = true;
-  system.on_call = [&] {
-    if (std::exchange(is_first_call, false)) blocks.push_back(allocate(400 * mebibyte));
-  };
+  during_a_call([&] { blocks.push_back(allocate(400 * mebibyte)); });
   blocks.push_back(allocate(25 * mebibyte));
   ASSERT_EQ(blocks.size(), 3);
   for (char* const block : blocks) EXPECT_TRUE(pool.free(block));
@@ -159,12 +189,7 @@ TEST_F(Pool, GrowsWhileOthersGrowItDuringASystemCall) {
 
 TEST_F(Pool, TrimWaitsForPagesThatAnotherThreadIsGivingBack) {
   pool.free(allocate(8 * mebibyte));
-  std::atomic<bool> is_in_call = false;
-  system.on_call = [&] {
-    if (!is_in_call.exchange(true)) std::this_thread::sleep_for(std::chrono::milliseconds(20));
-  };
-  const std::jthread other([&] { pool.trim(); });
-  while (!is_in_call) std::this_thread::yield();
+  const std::jthread other = slowly([&] { pool.trim(); });
   pool.trim();
   EXPECT_EQ(system.mapped_bytes(), 0);
 }
@@ -192,6 +217,231 @@ TEST_F(Pool, TheBytesAroundABlockCanBeRead) {
   EXPECT_FALSE(system.is_mapped(second + mebibyte));
   pool.free(first);
   pool.free(third);
+}
+
+TEST_F(Pool, ASizeThatWouldOverflowIsRefused) {
+  EXPECT_EQ(allocate(UINT64_MAX), nullptr);
+  detail::Lease lease;
+  EXPECT_EQ(pool.open(lease, std::uint64_t{1} << 50, UINT64_MAX), Result::refused);
+  EXPECT_EQ(pool.usage().used_bytes, 0);
+}
+
+TEST_F(Pool, ALeaseKeepsWhatLiesBelowItsTop) {
+  detail::Lease lease;
+  ASSERT_EQ(pool.open(lease, 4 * mebibyte, UINT64_MAX), Result::granted);
+  for (const std::uint64_t top : {mebibyte, std::uint64_t{0}}) {
+    lease.lower_top(top);
+    pool.reclaim();
+    EXPECT_EQ(pool.used_bytes(), std::max(top, slot_alignment));
+    EXPECT_TRUE(pool.check_invariants());
+  }
+  detail::LiveSlices none;
+  pool.close(lease, none);
+}
+
+TEST_F(Pool, GoesRoundAMappingOfOtherCodeAndLeavesItsPointersAlone) {
+  char* const first = allocate(64);
+  char* const foreign = first + 3 * mebibyte;
+  system.foreign_page = reinterpret_cast<std::byte*>(foreign);
+  // For this moment, the pool takes the place for its new block's.
+  during_a_call([&] { EXPECT_FALSE(pool.free(foreign)); });
+  char* const second = allocate(4 * mebibyte);
+  EXPECT_GT(second, foreign);
+  EXPECT_EQ(pool.used_bytes(), 4 * mebibyte + 64);
+  EXPECT_EQ(pool.usage().mapped_bytes, system.mapped_bytes());
+}
+
+TEST_F(Pool, ItsFreePagesMakeWayForABlockUnderALimitOnAddresses) {
+  char* const first = allocate(16 * mebibyte);
+  allocate(64);
+  pool.free(first);
+  system.address_limit = 24 * mebibyte;
+  EXPECT_NE(allocate(17 * mebibyte), nullptr);
+}
+
+TEST_F(Pool, MapsNoMoreThanItsLimitEvenIfNothingCanBeUnmapped) {
+  system.fail(FakeSystem::threads | FakeSystem::unmaps);
+  for (std::uint64_t size = 20 * mebibyte; size < 30 * mebibyte; size += mebibyte) {
+    char* const block = allocate(size);
+    if (block != nullptr) allocate(4 * mebibyte + size / 16);
+    pool.free(block);
+    const std::uint64_t peak_used = pool.used_bytes() + size;
+    ASSERT_LE(system.mapped_bytes(), detail::Pool::address_limit(peak_used));
+  }
+}
+
+TEST_F(Pool, LeavesMostOfTheProcesssMappingsToOthers) {
+  std::vector<char*> holes(4200);
+  for (char*& hole : holes) {
+    hole = allocate(80 << 10);
+    allocate(64);
+  }
+  for (char* const hole : holes) pool.free(hole);
+  pool.trim();
+  const auto is_gap = [&](char* hole) { return !system.is_mapped(hole + (40 << 10)); };
+  EXPECT_LE(std::ranges::count_if(holes, is_gap), 4096);
+  EXPECT_LE(pool.usage().resident_bytes, 2 * holes.size() * system.page_bytes());
+}
+
+TEST_F(Pool, SettlingWaitsForPagesThatAnotherThreadIsGivingBack) {
+  pool.free(allocate(8 * mebibyte));
+  const std::jthread other = slowly([&] { pool.trim(); });
+  pool.settle_within(mebibyte);
+  EXPECT_EQ(system.mapped_bytes(), 0);
+}
+
+TEST_F(Pool, AChunkThatIsBeingCollapsedStaysUntilThatIsDone) {
+  system.pages_seem_written = true;
+  pool.free(allocate(2 * mebibyte));
+  const std::jthread other = slowly([&] { pool.look(); }, 1);
+  pool.trim();
+  EXPECT_EQ(system.mapped_bytes(), 0);
+}
+
+TEST_F(Pool, WithNothingToSweepItAFreeGivesBackItsOwnPagesAndVisitsNoOthers) {
+  char* const earlier = allocate(4 * mebibyte);
+  char* const held = allocate(64);
+  char* const later = allocate(8 * mebibyte);
+  pool.free(earlier);
+  pool.set_unattended(true);
+  Router::free(later);
+  EXPECT_FALSE(system.is_mapped(later + mebibyte));
+  EXPECT_EQ(pool.usage().resident_bytes, 4 * mebibyte + system.page_bytes());
+  pool.free(held);
+}
+
+TEST_F(Pool, TheHeapIsTrimmedOnRequestAndOnceAModelHasGone) {
+  auto model = make_model();
+  system.free_heap_bytes = mebibyte;
+  idle(60);
+  EXPECT_EQ(system.free_heap_bytes, mebibyte);
+  runtime.upkeep.trim();
+  EXPECT_EQ(system.free_heap_bytes, 0);
+  model.reset();
+  system.free_heap_bytes = mebibyte;
+  idle(10);
+  EXPECT_EQ(system.free_heap_bytes, 0);
+}
+
+TEST_F(Pool, FreeHugePagesAreOfferedOnceForEachUse) {
+  free_a_dense_block(64 * mebibyte);
+  for (std::uint64_t use = 1; use <= 3; ++use) {
+    pool.offer_free_pages();
+    pool.look();
+    // The last chunk holds the guard of the block above.
+    EXPECT_EQ(system.offered_bytes, use * 62 * mebibyte);
+    EXPECT_GE(pool.usage().resident_bytes, 64 * mebibyte);
+    pool.free(allocate(64 * mebibyte));
+  }
+}
+
+TEST_F(Pool, FewFreePagesAreNotWorthAnOffer) {
+  free_a_dense_block(24 * mebibyte);
+  system.on_call = system.on_offer = [] { ADD_FAILURE(); };
+  for (int run = 0; run < 4; ++run) {
+    pool.free(allocate(24 * mebibyte));
+    pool.offer_free_pages();
+  }
+}
+
+TEST_F(Pool, TheEndOfARunAndAFreeOutsideRunsOfferPages) {
+  system.pages_seem_written = true;
+  const auto model = make_model();
+  pool.set_memory_bytes(256 * mebibyte);
+  serve(*model, {{Action::allocate, 0, 64 * mebibyte}, {Action::free, 0}});
+  EXPECT_GE(system.offered_bytes.exchange(0), 64 * mebibyte);
+  std::vector<Block> kept;
+  serve(*model, {{Action::allocate, 0, 64 * mebibyte}}, kept);
+  EXPECT_EQ(system.offered_bytes, 0);
+  EXPECT_TRUE(free_all(kept));
+  EXPECT_EQ(system.offered_bytes, 64 * mebibyte);
+}
+
+TEST_F(Pool, SmallPagesAreOfferedOnlyIfMemoryIsShortAndNoRequestFollowsAtOnce) {
+  system.grants_huge_pages = false;
+  free_a_dense_block(64 * mebibyte);
+  pool.offer_free_pages();
+  idle(0.1);
+  pool.set_memory_bytes(256 * mebibyte);
+  pool.free(allocate(64 * mebibyte));
+  pool.offer_free_pages();
+  EXPECT_EQ(system.offered_bytes, 0);
+  idle(0.1);
+  EXPECT_EQ(system.offered_bytes, 62 * mebibyte);
+}
+
+TEST_F(Pool, AChunkIsOfferedAgainAfterItsCollapse) {
+  system.pages_seem_written = true;
+  pool.set_memory_bytes(256 * mebibyte);
+  pool.free(allocate(64 * mebibyte));
+  pool.offer_free_pages();
+  EXPECT_GE(system.offered_bytes.exchange(0), 64 * mebibyte);
+  pool.look();
+  EXPECT_EQ(system.offered_bytes, 64 * mebibyte);
+}
+
+// The limit finds what the process holds elsewhere by subtracting this from the kernel's figure.
+TEST_F(Pool, PagesThatTheKernelTookCountAsUnwritten) {
+  char* const held = free_a_dense_block(40 * mebibyte);
+  char* const block = allocate(40 * mebibyte);
+  std::memset(block, 1, 40 * mebibyte + 64);
+  pool.free(block);
+  EXPECT_EQ(pool.unwritten_bytes(), 0);
+  system.takes_offers = true;
+  pool.offer_free_pages();
+  EXPECT_EQ(pool.usage().resident_bytes - pool.unwritten_bytes(),
+            2 * mebibyte + system.page_bytes());
+  EXPECT_EQ(*held, 1);
+}
+
+TEST_F(Pool, OffersNothingWhereOtherCodeMayHaveMappedPages) {
+  char* const given_back = allocate(8 * mebibyte);
+  allocate(64);
+  free_a_dense_block(64 * mebibyte);
+  pool.free(given_back);
+  pool.shrink_to(66 * mebibyte);
+  ASSERT_FALSE(system.is_mapped(given_back + 4 * mebibyte));
+  pool.set_memory_bytes(256 * mebibyte);
+  pool.offer_free_pages();
+  EXPECT_GE(system.offered_bytes, 60 * mebibyte);
+}
+
+TEST_F(Pool, AnAllocationOrAShrinkWaitsForAnOfferAndThenHasItsPages) {
+  char* const held = free_a_dense_block(64 * mebibyte);
+  system.on_offer = [this] { dawdle(); };
+  const auto start_offer = [this] {
+    is_in_call_ = false;
+    std::jthread thread([this] { pool.offer_free_pages(); });
+    while (!is_in_call_) std::this_thread::yield();
+    return thread;
+  };
+  std::jthread other = start_offer();
+  char* const block = allocate(64 * mebibyte);
+  EXPECT_EQ(block, held - 64 * mebibyte);
+  pool.free(block);
+  other = start_offer();
+  pool.shrink_to(mebibyte);
+  EXPECT_LE(pool.usage().resident_bytes, mebibyte);
+}
+
+TEST_F(Pool, NoBlockLiesOnPagesWhoseOfferOutlastsTheWait) {
+  free_a_dense_block(64 * mebibyte);
+  system.takes_offers = true;
+  char* block = nullptr;
+  system.on_offer = [&] { *(block = allocate(4 * mebibyte)) = 1; };
+  system.on_call = [] {};
+  pool.offer_free_pages();
+  EXPECT_EQ(*block, 1);
+}
+
+TEST_F(Pool, FreePagesGoBackAtOnceOnlyIfAddressesAreScarce) {
+  free_a_dense_block(64 * mebibyte);
+  for (const std::uint64_t limit : {4096 * mebibyte, 512 * mebibyte}) {
+    system.address_limit = limit;
+    pool.free(allocate(64 * mebibyte));
+    pool.offer_free_pages();
+    EXPECT_EQ(system.mapped_bytes() < mebibyte, limit == 512 * mebibyte);
+  }
 }
 
 }  // namespace

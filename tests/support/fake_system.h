@@ -59,6 +59,18 @@ class FakeSystem final : public detail::System {
   std::atomic<bool> threads_are_busy{true};
   std::atomic<bool> tells_memory{true};
   bool has_kernels = false;
+  bool grants_huge_pages = true;
+  /// If set, every page seems to have been written, which saves a test the writing.
+  bool pages_seem_written = false;
+  /// If set, memory is so short that the system takes each page as soon as it is offered.
+  bool takes_offers = false;
+  /// A page in the pool's range that other code has mapped.
+  const std::byte* foreign_page = nullptr;
+  /// The most that the pool may map, as under `ulimit -v`.
+  std::uint64_t address_limit = UINT64_MAX;
+  std::atomic<std::uint64_t> offered_bytes{0};
+  /// Runs in each offer, in place of on_call.
+  std::function<void()> on_offer = [] {};
 
   std::uint64_t page_bytes() override { return page_bytes_; }
   std::uint64_t memory_bytes() override { return room; }
@@ -77,7 +89,11 @@ class FakeSystem final : public detail::System {
   std::byte* far_address() override { return fails(maps) ? nullptr : base_; }
 
   Mapping map(std::byte* at, std::uint64_t size) override {
-    if (at + size > base_ + room) return Mapping::refused;
+    if (at + size > base_ + room || mapped_bytes() + size > address_limit) return Mapping::refused;
+    if (foreign_page >= at && foreign_page < at + size) {
+      on_call();
+      return Mapping::occupied;
+    }
     if (fails(maps)) return draw() % 2 == 0 && one_in_ > 1 ? Mapping::occupied : Mapping::refused;
     change(at, size, false, small);
     mapped_bytes_.fetch_add(size, relaxed);
@@ -107,6 +123,10 @@ class FakeSystem final : public detail::System {
     return moves_it;
   }
   bool has_room_for(std::uint64_t size) override { return !fails(maps) && size < room; }
+  std::uint64_t spare_addresses() override {
+    on_call();
+    return detail::less(address_limit, mapped_bytes());
+  }
   void trim_heap() override {
     on_call();
     free_heap_bytes.store(0, relaxed);
@@ -118,10 +138,20 @@ class FakeSystem final : public detail::System {
 
   void prefer_small_pages(std::byte* at, std::uint64_t size) override { advise(at, size, small); }
   void prefer_huge_pages(std::byte* at, std::uint64_t size) override { advise(at, size, huge); }
-  void move_to_huge_pages(std::byte* at, std::uint64_t size) override { advise(at, size, huge); }
+  bool move_to_huge_pages(std::byte* at, std::uint64_t size) override {
+    advise(at, size, grants_huge_pages ? huge : small);
+    abort_unless_mapped(at, size);
+    return grants_huge_pages;
+  }
+  void offer(std::byte* at, std::uint64_t size) override {
+    on_offer();
+    abort_unless_mapped(at, size);
+    offered_bytes.fetch_add(size, relaxed);
+    if (takes_offers && !real_.discard(at, size)) std::abort();
+  }
   std::uint64_t written_bytes(std::byte* huge_page) override {
     on_call();
-    return real_.written_bytes(huge_page);
+    return pages_seem_written ? detail::huge_page_bytes : real_.written_bytes(huge_page);
   }
 
   std::uint64_t unwritten_bytes(std::byte* at, std::uint64_t size) override {
@@ -173,6 +203,11 @@ class FakeSystem final : public detail::System {
   void change(std::byte* at, std::uint64_t size, bool was_mapped, Page to) {
     for (std::uint64_t done = 0; done < size; done += page_bytes_) {
       if ((state_of(at + done).exchange(to, relaxed) != unmapped) != was_mapped) std::abort();
+    }
+  }
+  void abort_unless_mapped(std::byte* at, std::uint64_t size) const {
+    for (std::uint64_t done = 0; done < size; done += page_bytes_) {
+      if (!is_mapped(at + done)) std::abort();
     }
   }
   // Advice may come late, when the pages have gone.

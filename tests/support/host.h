@@ -43,7 +43,7 @@ struct Sandbox {
   Sandbox() {
     Host::runtime = &runtime;
     // A call that is made under the pool's lock hangs here.
-    system.on_call = [this] { runtime.pool.usage(); };
+    system.on_call = system.on_offer = [this] { runtime.pool.usage(); };
     system.pool_bytes = [this] {
       const std::uint64_t unwritten = runtime.pool.unwritten_bytes();
       const std::uint64_t resident = runtime.pool.usage().resident_bytes;

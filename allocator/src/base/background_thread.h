@@ -5,6 +5,7 @@
 #include <functional>
 #include <list>
 #include <stop_token>
+#include <thread>
 
 #include "base/fork_safe_mutex.h"
 #include "base/system.h"
@@ -14,7 +15,8 @@ namespace memplan::detail {
 /// One thread that runs jobs in order, and between them a chore whenever that is due.
 class BackgroundThread {
  public:
-  /// A job may run again in a child process, if fork() caught it under way.
+  /// A job runs again from its start if it was interrupted, and in a child of fork() if it was
+  /// under way in the parent.
   using Job = std::function<void()>;
   /// Does what is due, and returns the time until more will be. It does not throw.
   using Chore = std::function<Seconds()>;
@@ -34,13 +36,17 @@ class BackgroundThread {
   /// Says that the chore may be due sooner than it said.
   void wake() noexcept;
 
-  /// Ends the thread once its jobs are done, and waits until the system no longer counts it.
-  /// start() makes another. False if there was none.
+  /// A job does its long part through this, which passes `work` a token that park() and stop_jobs()
+  /// use to interrupt it. After false the job should return, since it will run again. Outside a
+  /// job, nothing interrupts the work.
+  bool run_interruptibly(const std::function<void(std::stop_token)>& work);
+
+  /// Ends the thread, and waits until the system no longer counts it. The jobs that are left wait
+  /// for start() to make another. False if there was no thread.
   bool park();
 
-  /// Asks the running job to stop, waits for it, and starts no other.
+  /// Interrupts the running job, waits for it, and never starts another.
   void stop_jobs();
-  std::stop_token stop_token() const { return stopping_.get_token(); }
 
  private:
   struct Entry {
@@ -50,22 +56,25 @@ class BackgroundThread {
 
   void serve();
   bool run_first_job(Lock& lock);
+  void interrupt_job(Lock& lock);
+  void end_thread(Lock& lock);
   void reset_in_child();
 
   System& system_;
   const Chore chore_;
   std::atomic<void (*)()> at_exit_;      // Null once it is registered.
   std::atomic<bool> has_thread_{false};  // Relaxed: it publishes no data.
-  std::stop_source stopping_;
 
   std::condition_variable_any changed_;
-  std::list<Entry> jobs_;  // A job stays at the front while it runs.
-  bool job_is_running_ = false;
+  std::stop_source interruption_;
+  std::list<Entry> jobs_;       // A job stays at the front while it runs.
+  std::thread::id job_thread_;  // The thread that is running that job, if any.
+  bool job_was_interrupted_ = false;
+  bool jobs_are_stopped_ = false;
   bool woken_ = false;
-  bool is_destroyed_ = false;
-  bool parks_ = false;
-  System::ThreadId last_thread_ = 0;  // That has ended.
-  ForkSafeMutex mutex_;               // Guards the seven above.
+  bool thread_must_end_ = false;
+  System::ThreadId ended_thread_ = 0;
+  ForkSafeMutex mutex_{this, [this] { reset_in_child(); }};  // Guards all from changed_ on.
 };
 
 }  // namespace memplan::detail

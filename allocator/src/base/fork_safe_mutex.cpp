@@ -12,11 +12,11 @@
 namespace memplan::detail {
 namespace {
 
-// A few microseconds: longer than a holder needs, unless it has lost its core.
+// A few microseconds, which is longer than a holder needs unless it has lost its core.
 constexpr int spins_before_sleep = 4096;
 
-// An unlocked operation is a system call or a few. The limit is for a stream of them that never
-// pauses.
+// An unlocked operation is a few system calls at most. The wait has a limit because many threads
+// could keep one or another under way for ever.
 constexpr std::chrono::microseconds operation_poll_interval{100};
 constexpr int max_operation_polls = 10'000;
 
@@ -54,8 +54,8 @@ void ForkSafeMutex::wake_all() {
   syscall(SYS_futex, &state_, FUTEX_WAKE_PRIVATE, INT_MAX);
 }
 
-void ForkSafeMutex::wait_for_unlocked_operations() {
-  for (int polls = 0; operations_ > 0 && polls < max_operation_polls; ++polls) {
+void ForkSafeMutex::wait_for_unlocked_operations(const int& count) {
+  for (int polls = 0; count > 0 && operations_ > 0 && polls < max_operation_polls; ++polls) {
     unlock();
     std::this_thread::sleep_for(operation_poll_interval);
     lock();

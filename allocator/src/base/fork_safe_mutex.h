@@ -1,8 +1,10 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
 #include <functional>
 #include <mutex>
+#include <stdexcept>
 
 namespace memplan::detail {
 
@@ -14,8 +16,8 @@ namespace memplan::detail {
 /// each.
 class ForkSafeMutex {
  public:
-  /// Work that leaves the guarded data half changed while it lets go of the mutex. It is made and
-  /// destroyed with the mutex held, and takes no other.
+  /// Marks work that leaves the guarded data half changed while it lets go of the mutex, so that
+  /// fork() waits for it. It is made and destroyed with the mutex held, and takes no other.
   class UnlockedOperation {
    public:
     explicit UnlockedOperation(ForkSafeMutex& mutex) : mutex_(mutex) { ++mutex_.operations_; }
@@ -27,8 +29,19 @@ class ForkSafeMutex {
     ForkSafeMutex& mutex_;
   };
 
-  /// `in_child` runs in a new child process, while the mutex is still held.
-  explicit ForkSafeMutex(std::function<void()> in_child = nullptr);
+  ForkSafeMutex() : ForkSafeMutex(nullptr) {}
+
+  /// `in_child` runs in a new child process, while the mutex is still held. Another thread may have
+  /// been making or destroying the owner when the process forked. So the mutex must be the owner's
+  /// last member, which exists only while all the others do. If it is not, this throws.
+  template <class Owner>
+  ForkSafeMutex(const Owner* owner, std::function<void()> in_child)
+      : ForkSafeMutex(std::move(in_child)) {
+    const auto end_of = [](auto* object) { return reinterpret_cast<std::uintptr_t>(object + 1); };
+    if (end_of(owner) - end_of(this) >= alignof(Owner)) {
+      throw std::logic_error("a ForkSafeMutex with a handler must be its owner's last member");
+    }
+  }
   ~ForkSafeMutex();
 
   // Acquire and release, as any mutex.
@@ -43,11 +56,15 @@ class ForkSafeMutex {
     if (state_.exchange(unlocked, std::memory_order_release) == awaited) wake_all();
   }
 
-  /// With the mutex held, lets go of it until no operation is out, or for a second at most.
-  void wait_for_unlocked_operations();
+  /// With the mutex held, lets go of it until no operation is under way, or for about a second.
+  void wait_for_unlocked_operations() { wait_for_unlocked_operations(operations_); }
+  /// The same for those of one kind, which the caller counts under the mutex.
+  void wait_for_unlocked_operations(const int& count);
 
  private:
   enum State : int { unlocked, locked, awaited };
+
+  explicit ForkSafeMutex(std::function<void()> in_child);
 
   static void before_fork();
   static void after_fork_in_parent();

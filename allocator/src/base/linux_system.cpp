@@ -5,11 +5,13 @@
 #include <pthread.h>
 #include <sched.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <csignal>
 #include <cstdio>
 #include <fstream>
@@ -31,7 +33,7 @@ constexpr int collapse_advice = 25;
 constexpr std::uint64_t smallest_page_bytes = 4096;
 constexpr std::uint64_t max_bytes_in_one_look = 16 << 20;
 
-// Each lies one more address_room below the kernel's next choice.
+// If a far address is taken, the next try is as far again from the kernel's own choice.
 constexpr int far_addresses_tried = 4;
 
 // oneDNN writes each kernel into a writable and executable mapping of at least this size. Nothing
@@ -47,6 +49,20 @@ bool huge_pages_are_allowed() {
   std::string setting;
   std::getline(std::ifstream("/sys/kernel/mm/transparent_hugepage/enabled"), setting);
   return setting.find("[never]") == std::string::npos;
+}
+
+bool overcommit_is_off() {
+  return std::ifstream("/proc/sys/vm/overcommit_memory").get() == '2';
+}
+
+// From a file of lines such as "VmSize:  1024 kB". Zero if there is no such line.
+std::uint64_t bytes_listed_in(const char* path, std::string_view label) {
+  std::ifstream file(path);
+  std::string word;
+  while (file >> word && word != label) continue;
+  std::uint64_t kibibytes = 0;
+  file >> kibibytes;
+  return kibibytes << 10;
 }
 
 struct MappingLine {
@@ -140,11 +156,13 @@ class LinuxSystem final : public System {
     return nullptr;
   }
 
-  // The address is a hint, never MAP_FIXED.
+  // Linux 6.7 and 6.8 ignore a mere hint if the 2 MB after the range are not free as well. Before
+  // 4.17 the flag is unknown, and the address is a hint all the same.
   Mapping map(std::byte* at, std::uint64_t size) override {
-    void* const got = map_anonymous(at, size, MAP_NORESERVE);
+    void* const got = map_anonymous(at, size, MAP_NORESERVE | MAP_FIXED_NOREPLACE);
     if (got == at) return Mapping::done;
-    return got != MAP_FAILED && munmap(got, size) == 0 ? Mapping::occupied : Mapping::refused;
+    if (got == MAP_FAILED) return errno == EEXIST ? Mapping::occupied : Mapping::refused;
+    return munmap(got, size) == 0 ? Mapping::occupied : Mapping::refused;
   }
 
   bool unmap(std::byte* at, std::uint64_t size) override { return munmap(at, size) == 0; }
@@ -166,9 +184,24 @@ class LinuxSystem final : public System {
     return probe != MAP_FAILED && munmap(probe, size) == 0;
   }
 
+  std::uint64_t spare_addresses() override try {
+    std::uint64_t spare = UINT64_MAX;
+    for (const auto& [resource, label] :
+         {std::pair(RLIMIT_AS, "VmSize:"), {RLIMIT_DATA, "VmData:"}}) {
+      rlimit limit{};
+      if (getrlimit(resource, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) continue;
+      spare = std::min(spare, less(limit.rlim_cur, bytes_listed_in("/proc/self/status", label)));
+    }
+    if (!overcommit_is_off_) return spare;
+    return std::min(spare, less(bytes_listed_in("/proc/meminfo", "CommitLimit:"),
+                                bytes_listed_in("/proc/meminfo", "Committed_AS:")));
+  } catch (const std::bad_alloc&) {
+    return 0;
+  }
+
   void trim_heap() override { mallocs_.release_free_pages(); }
 
-  // Some builds hide it, and others have no MKL.
+  // pip's builds of LibTorch hide this function, and others have no MKL.
   void trim_thread_caches() override {
     if (free_mkl_buffers_ != nullptr) free_mkl_buffers_();
   }
@@ -181,11 +214,12 @@ class LinuxSystem final : public System {
     madvise(at, size, MADV_HUGEPAGE);
   }
 
-  void move_to_huge_pages(std::byte* at, std::uint64_t size) override {
-    if (allows_huge_pages_ && madvise(at, size, MADV_HUGEPAGE) == 0) {
-      madvise(at, size, collapse_advice);
-    }
+  bool move_to_huge_pages(std::byte* at, std::uint64_t size) override {
+    return allows_huge_pages_ && madvise(at, size, MADV_HUGEPAGE) == 0 &&
+           madvise(at, size, collapse_advice) == 0;
   }
+
+  void offer(std::byte* at, std::uint64_t size) override { madvise(at, size, MADV_FREE); }
 
   std::uint64_t written_bytes(std::byte* huge_page) override {
     return resident_part_of(huge_page, huge_page_bytes).value_or(0);
@@ -261,6 +295,7 @@ class LinuxSystem final : public System {
 
   const Mallocs mallocs_;
   const bool allows_huge_pages_ = huge_pages_are_allowed();
+  const bool overcommit_is_off_ = overcommit_is_off();
   void (*const free_mkl_buffers_)() =
       reinterpret_cast<void (*)()>(dlsym(RTLD_DEFAULT, "MKL_Thread_Free_Buffers"));
 };

@@ -13,7 +13,8 @@ using Seconds = std::chrono::duration<double>;
 /// The size and alignment of a transparent huge page.
 inline constexpr std::uint64_t huge_page_bytes = 2 << 20;
 
-/// All that the allocator asks of the operating system, so that tests can make any of it fail.
+/// The seam between the allocator and the operating system's memory, threads and clock. Tests put a
+/// fake in its place, which can make any call fail.
 /// Any call may block, so none is made under a lock. Thread-safe.
 class System {
  public:
@@ -60,6 +61,9 @@ class System {
   [[nodiscard]] virtual bool move(std::byte* from, std::byte* to, std::uint64_t size) = 0;
   /// Whether this much could be mapped now, anywhere.
   virtual bool has_room_for(std::uint64_t size) = 0;
+  /// How much more the process may map: under `ulimit -v` or `-d`, or where the system does not
+  /// overcommit. Otherwise UINT64_MAX.
+  virtual std::uint64_t spare_addresses() = 0;
   /// Asks malloc to give its free pages back. It may hold malloc's locks for milliseconds.
   virtual void trim_heap() = 0;
   /// Frees the buffers that MKL keeps for the calling thread.
@@ -68,8 +72,10 @@ class System {
   // Advice: where it is ignored, the pages work all the same.
   virtual void prefer_small_pages(std::byte* at, std::uint64_t size) = 0;
   virtual void prefer_huge_pages(std::byte* at, std::uint64_t size) = 0;
-  /// Also moves what the pages hold, at once.
-  virtual void move_to_huge_pages(std::byte* at, std::uint64_t size) = 0;
+  /// Also moves what the pages hold. False if that did not happen at once.
+  virtual bool move_to_huge_pages(std::byte* at, std::uint64_t size) = 0;
+  /// Lets the kernel take the memory behind pages when it runs short, until they are next written.
+  virtual void offer(std::byte* at, std::uint64_t size) = 0;
   /// How much of one huge page's range has memory behind it. Zero if the system cannot tell.
   virtual std::uint64_t written_bytes(std::byte* huge_page) = 0;
   /// How much of any range of pages has none. Zero if the system cannot tell.

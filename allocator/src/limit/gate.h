@@ -139,7 +139,7 @@ class Gate {
   std::atomic<Seconds> measured_at_{Seconds::min()};
   std::atomic<Seconds> measured_exactly_at_{Seconds::min()};
 
-  mutable ForkSafeMutex mutex_{[this] { forget_other_threads(); }};  // Guards all that follows.
+  // mutex_ guards all that follows.
   Queue queue_{[this](Claim& claim) { answer(static_cast<Ticket&>(claim)); }};
   Queue::Supply supply_;  // Of the latest decision.
   std::multiset<std::uint64_t> limits_;
@@ -150,6 +150,7 @@ class Gate {
   bool is_trimming_ = false;
   Seconds trimmed_at_ = Seconds::min();
   Seconds looked_at_ = Seconds::min();
+  mutable ForkSafeMutex mutex_{this, [this] { forget_other_threads(); }};
 };
 
 }  // namespace memplan::detail

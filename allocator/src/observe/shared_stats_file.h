@@ -45,8 +45,8 @@ class SharedStatsFile {
   Stats latest_;     // Its numbers.
   Stats inherited_;  // What the parent had counted.
   std::string notes_;
-  // Guards the five above. Last, so that a child's handler finds them alive.
-  mutable ForkSafeMutex mutex_{[this] { start_again_in_child(); }};
+  // Guards the five above.
+  mutable ForkSafeMutex mutex_{this, [this] { start_again_in_child(); }};
 };
 
 }  // namespace memplan::detail

@@ -64,14 +64,13 @@ DerivedPlans::Offer DerivedPlans::offer(const RunShape& shape) try {
 
 void DerivedPlans::remember(const RunShape& shape,
                             const std::shared_ptr<const Schedule>& schedule) {
-  std::shared_ptr<const Schedule> dropped;  // Freed after the lock.
+  std::vector<std::shared_ptr<const Schedule>> dropped;  // Freed after the lock is released.
   const std::lock_guard guard(mutex_);
   recent_.insert(recent_.begin(), {shape.identity(), schedule});
   std::size_t steps = 0;
   for (const Recent& recent : recent_) steps += recent.schedule->steps.size();
   while (recent_.size() > max_recent_schedules || steps > max_recent_steps) {
-    dropped = std::move(recent_.back().schedule);
-    steps -= dropped->steps.size();
+    steps -= dropped.emplace_back(std::move(recent_.back().schedule))->steps.size();
     recent_.pop_back();
   }
 }
@@ -95,8 +94,10 @@ bool DerivedPlans::learn(const RunShape& shape, const RunReport& run) {
 }
 
 void DerivedPlans::note_tightening(const RunShape& shape, bool succeeded) {
+  decltype(recent_) earlier;  // So that no plan is freed under the lock.
   const std::lock_guard guard(mutex_);
   if (succeeded) {
+    earlier = recent_;
     std::erase_if(recent_, [&](const Recent& each) { return each.identity == shape.identity(); });
   }
   // A success backs off too: more arrangements than are kept would only replace each other.

@@ -43,7 +43,9 @@ PlanFiles::Loaded PlanFiles::load(const std::filesystem::path& path, const Envir
   log_.warn("tracing replaces " + std::to_string(skipped.size()) + " of the plans in " +
             path.string() + ", as for " + to_string(skipped.front()->trace.shape) + ": " +
             loaded.skipped.front());
+  decltype(skipped_) before;  // So that no plan is freed under the lock.
   const std::lock_guard guard(mutex_);
+  before = skipped_;
   std::erase_if(skipped_, [&](const auto& earlier) {
     return std::ranges::any_of(skipped,
                                [&](const auto& plan) { return serve_same_runs(*plan, *earlier); });

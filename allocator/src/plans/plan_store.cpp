@@ -81,10 +81,10 @@ void PlanStore::tighten_in_background(const RunShape& shape, Family::Forecast fo
                             threads = shape.threads, forecast = std::move(forecast), arena_bytes] {
     bool is_tighter = false;
     try {
-      self->run_planner([&](const PlanOptions& options) {
+      const bool has_finished = self->run_planner([&](const PlanOptions& options) {
         is_tighter = find_arrangement(forecast, arena_bytes, options);
       });
-      self->derived_.note_tightening(RunShape(inputs, threads), is_tighter);
+      if (has_finished) self->derived_.note_tightening(RunShape(inputs, threads), is_tighter);
     } catch (...) {  // NOLINT(bugprone-empty-catch): the looser plan goes on serving.
     }
     self->is_tightening_.store(false, std::memory_order_relaxed);
@@ -94,15 +94,19 @@ void PlanStore::tighten_in_background(const RunShape& shape, Family::Forecast fo
 }
 
 bool PlanStore::run_planner(const std::function<void(const PlanOptions&)>& planner) {
-  const std::stop_callback at_exit(background_.stop_token(), [this] { cancel(); });
-  try {
-    if (!cancelled_.stop_requested()) {
-      planner({.strategy = options_.strategy, .stop = cancelled_.get_token()});
+  std::stop_source stop;
+  const auto request_stop = [&] { stop.request_stop(); };
+  const std::stop_callback if_cancelled(cancelled_.get_token(), request_stop);
+  const bool has_finished = background_.run_interruptibly([&](const std::stop_token& interruption) {
+    const std::stop_callback if_interrupted(interruption, request_stop);
+    try {
+      if (stop.stop_requested()) return;
+      planner({.strategy = options_.strategy, .stop = stop.get_token()});
+    } catch (const std::exception&) {
+      if (!stop.stop_requested()) throw;
     }
-  } catch (const std::exception&) {
-    if (!cancelled_.stop_requested()) throw;
-  }
-  return !cancelled_.stop_requested();
+  });
+  return has_finished && !stop.stop_requested();
 }
 
 void PlanStore::plan(PlanningJob job) {

@@ -60,7 +60,7 @@ class PlanStore : public std::enable_shared_from_this<PlanStore> {
   void tighten_in_background(const RunShape& shape, Family::Forecast forecast,
                              std::uint64_t arena_bytes) noexcept;
   void relearn_families();
-  /// Calls `planner` with the model's options. False if planning was cancelled.
+  /// Calls `planner` with the model's options. False if planning was cancelled or interrupted.
   bool run_planner(const std::function<void(const PlanOptions&)>& planner);
   void trim_heap_after(const Trace& planned) const;
   void announce(const Schedule& schedule, std::string_view why) const;

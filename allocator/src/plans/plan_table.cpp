@@ -52,7 +52,7 @@ PlanTable::PlanTable(const Options& options, std::uint64_t pool_budget)
       pool_budget_(pool_budget),
       log_(options),
       // fork() may catch a job before it is submitted, and the child must not wait for that plan.
-      mutex_([this] {
+      mutex_(this, [this] {
         for (auto& [key, shape_class] : classes_) shape_class.fail_planning();
       }) {}
 

@@ -75,7 +75,6 @@ class PlanTable {
   const std::uint64_t pool_budget_;
   const Log log_;
 
-  mutable ForkSafeMutex mutex_;  // Guards all that follows.
   Classes classes_;
   std::optional<FirstTraces> first_traces_{std::in_place};  // Until the model has settled.
   Stats largest_evicted_;
@@ -84,6 +83,7 @@ class PlanTable {
   std::uint64_t adopted_ = 0;
   std::uint64_t abandoned_ = 0;
   bool awaiting_first_run_ = false;  // Plans were loaded, and no run has ended since.
+  mutable ForkSafeMutex mutex_;      // Guards all from classes_ on.
 };
 
 /// Counts a plan that is in use now.

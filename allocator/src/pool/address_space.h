@@ -27,11 +27,10 @@ class AddressSpace {
     return !base_.compare_exchange_strong(none, chosen, std::memory_order_relaxed) || chosen != 0;
   }
 
-  /// The pool's lock serialises this.
-  void reach(std::uint64_t offset) {
-    if (offset > extent()) extent_.store(offset, std::memory_order_relaxed);
-  }
+  /// The end of the highest offsets that the pool has ever used. It is raised under the pool's
+  /// lock.
   std::uint64_t extent() const { return extent_.load(std::memory_order_relaxed); }
+  void raise_extent(std::uint64_t offset) { extent_.store(offset, std::memory_order_relaxed); }
 
   /// True for all of the pool's pointers, and for any that others have mapped into its holes.
   bool may_contain(const void* pointer) const { return offset_of(pointer) < extent(); }
@@ -56,6 +55,8 @@ class AddressSpace {
   Range pages_of(Range chunks) const {
     return {chunks.begin * chunk_pages(), chunks.end * chunk_pages()};
   }
+  Range pages_of_chunk(std::uint64_t chunk) const { return pages_of({chunk, chunk + 1}); }
+  std::uint64_t end_chunk() const { return extent() / huge_page_bytes; }
   Range chunks_around(Range pages) const {
     return {pages.begin / chunk_pages(), round_up(pages.end, chunk_pages()) / chunk_pages()};
   }
@@ -67,7 +68,7 @@ class AddressSpace {
   // Relaxed: both are set before a pointer is handed out, and whatever passes the pointer to
   // another thread publishes them too.
   std::atomic<std::uintptr_t> base_{0};
-  std::atomic<std::uint64_t> extent_{0};  // It never falls.
+  std::atomic<std::uint64_t> extent_{0};
   System& system_;
   const int page_shift_;
 };

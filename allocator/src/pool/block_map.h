@@ -13,12 +13,13 @@ namespace memplan::detail {
 
 class Lease;
 
+/// A range of a pool's offsets. A free block is a *hole*.
 struct Block {
   Range range;
   bool free = false;
-  bool is_pending = false;     ///< Its pages are being mapped, so no pointer to it exists yet.
-  bool holds_several = false;  ///< Escaped slices that there was no heap to separate. Never freed.
-  Lease* lease = nullptr;      ///< Set while a run hands out slices of the block.
+  bool is_pending = false;      ///< Its pages are being mapped, so no pointer to it exists yet.
+  bool is_inseparable = false;  ///< It holds several slices, as the heap was full. Never freed.
+  Lease* lease = nullptr;       ///< Set while a run hands out slices of the block.
   boost::intrusive::set_member_hook<> by_offset;
   boost::intrusive::set_member_hook<> by_size;
   boost::intrusive::set_member_hook<> unvisited;
@@ -50,11 +51,12 @@ class BlockMap {
     return offset >= origin_ && offset < end() ? &*std::prev(blocks_.upper_bound(offset)) : nullptr;
   }
 
-  /// `unvisited` are those that no walk of that kind has passed since they were freed.
+  /// A walk of the `unvisited` holes passes each only once, until a free changes it. So it stays
+  /// quick when held tensors leave thousands of holes that have nothing more to give.
   enum class Holes : std::uint8_t { all, unvisited };
 
-  /// Visits free blocks by size and then offset, from those of `first`, and last all that lies
-  /// above end(). It stops when `visit` returns true.
+  /// Visits holes in order of size and then offset, starting where `first` would be. All that lies
+  /// above end() is the last hole. It stops when `visit` returns true.
   template <class Visit>
   void visit_free(Holes holes, Range first, Visit visit) {
     const SizeAndOffset::type key = {first.size(), first.begin};

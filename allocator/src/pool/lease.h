@@ -9,7 +9,8 @@ namespace memplan::detail {
 
 struct Block;
 
-/// Written into a slice that was freed away from its run, so that the free needs no heap.
+/// Links the slices that other threads have freed while their run is open. It is written into the
+/// slice itself, so that the free needs no heap.
 struct RemoteFree {
   RemoteFree* next;
 };

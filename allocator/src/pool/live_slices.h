@@ -26,7 +26,7 @@ class LiveSlices {
   std::uint64_t bytes() const { return bytes_; }
   std::uint64_t top() const { return slices_.empty() ? 0 : slices_.back().range.end; }
 
-  /// The lifetime check: every slice made after a deviation has passed it.
+  /// After a deviation, replay makes a slice only where this is true.
   bool is_free(Range range) const {
     const auto above = first_ending_after(range.begin);
     return above == slices_.end() || above->range.begin >= range.end;

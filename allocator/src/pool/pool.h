@@ -8,6 +8,7 @@
 #include "base/fork_safe_mutex.h"
 #include "base/system.h"
 #include "pool/block_map.h"
+#include "pool/free_pages.h"
 #include "pool/lease.h"
 #include "pool/live_slices.h"
 #include "pool/pages.h"
@@ -15,9 +16,10 @@
 
 namespace memplan::detail {
 
-/// The memory that all runs of all models share: leases, allocations without a slot, and slices
-/// that outlived their run. Thread-safe. pool.cpp hands memory out, and pool_returns.cpp gives it
-/// back to the system.
+/// The memory that all runs of all models share. It hands out blocks by best fit: the leases of
+/// open runs, allocations that have no slot, and slices that outlived their run. It keeps free
+/// pages for the next run, up to a little above the most that was lately in use, and decides when
+/// they go back to the system. Thread-safe.
 class Pool {
  public:
   enum class Result : std::uint8_t { granted, over_budget, refused };
@@ -38,8 +40,8 @@ class Pool {
   /// A smaller tensor outside the pool is no reason to give pages back.
   static constexpr std::uint64_t min_bytes_to_make_room_for = 8 << 20;
 
-  /// `on_growth` is called, with no lock held, when there are new pages for look() to see.
-  Pool(System& system, std::function<void()> on_growth);
+  /// `ask_for_look` is called, with no lock held, when look() should be called soon.
+  Pool(System& system, std::function<void()> ask_for_look);
 
   System& system() const { return space_.system(); }
 
@@ -68,22 +70,25 @@ class Pool {
   void sweep() noexcept;
   /// Gives back all free pages.
   void trim() noexcept;
+  /// Sees that many free pages cannot make other code fail, or get the process killed. Call it when
+  /// a run ends, and after a free outside runs.
+  void offer_free_pages() noexcept;
+  /// Says how much memory the container or the machine has, so that the pool knows what is a lot.
+  void set_memory_bytes(std::uint64_t bytes);
   /// Says that nothing will call sweep() for now, so that what is freed must go back at once.
   void set_unattended(bool is_unattended) noexcept {
     if (is_unattended_.load(std::memory_order_relaxed) == is_unattended) return;
     is_unattended_.store(is_unattended, std::memory_order_relaxed);
   }
-  void trim_if_unattended() noexcept {
-    if (is_unattended_.load(std::memory_order_relaxed)) trim();
-  }
-  /// Trims, after the system refused others this much. True if it would now grant it.
+  /// Trims, after the system refused other code this much. True if it would now grant that.
   bool trim_to_fit(std::uint64_t size) noexcept;
-  /// Gives back what unplanned runs left, beyond a new arena and the leases of other models.
+  /// Gives back the free pages that warm-up left, except for a new arena and other models' leases.
   void end_warm_up(std::uint64_t arena_bytes) noexcept;
   /// Gives back idle pages in place of those that malloc has just mapped for a large tensor.
   void make_room_for(void* foreign, std::uint64_t size) noexcept;
 
-  /// Moves the chunks that were written onto huge pages. True if a later look may find more.
+  /// Puts written chunks on huge pages, and offers the free ones that offer_free_pages() left.
+  /// True if a later look may find more to do. Only one thread may call it.
   bool look() noexcept;
   /// Adds or withdraws a veto. While there is one, no chunk becomes huge.
   void veto_huge_pages(int change);
@@ -91,44 +96,47 @@ class Pool {
   /// Takes no lock.
   std::uint64_t used_bytes() const { return blocks_.used_bytes(); }
   Usage usage();
-  /// The part of resident_bytes that has no memory behind it yet.
+  /// The part of resident_bytes that has no memory behind it: it was never written, or it was
+  /// offered and the kernel took it.
   std::uint64_t unwritten_bytes() noexcept;
   bool check_invariants();
 
  private:
-  static constexpr Range everywhere = {0, UINT64_MAX};
-
-  static Pages::Allowance allowance_for(std::uint64_t peak_used, std::uint64_t budget);
+  enum class Look : std::uint8_t { needless, needed, asked_for };
 
   Range best_fit(std::uint64_t size);
   Result take(Lock& lock, std::uint64_t size, std::uint64_t budget, Block*& block);
   System::Mapping provide_pages(Lock& lock, Block& block, std::uint64_t budget);
-  System::Mapping move_spare_chunks(Lock& lock, const Pages::Chunks& vacant,
-                                    const Pages::Allowance& allowance);
-  void announce_growth(Lock& lock);
+  void ask_for_look_if_needed(Lock& lock);
   void release(Block& block);
   void keep_slices(Block& leased, const LiveSlices& live);
   void reclaim_tops();
-  void give_back(Lock& lock, const Pages::Allowance& allowance,
-                 BlockMap::Holes holes = BlockMap::Holes::all);
-  void give_back_within(Lock& lock, Range range);
-  void give_back_if_sparse(Lock& lock, Range freed, bool was_lease);
+  void give_back_unless_reusable(Lock& lock, Range freed, bool was_lease);
+  std::uint64_t free_resident_bytes() const { return less(pages_.resident_bytes(), used_bytes()); }
+  bool free_pages_crowd_memory() const;
+  void offer(Lock& lock, FreePages::Offer if_crowded);
 
   AddressSpace space_;
-  const std::function<void()> on_growth_;
+  const std::function<void()> ask_for_look_;
   std::atomic<bool> is_unattended_{false};  // Relaxed: it publishes no data.
 
-  // Guards all that follows. A child must hear of its own growth, whatever its parent had heard.
-  ForkSafeMutex mutex_{[this] { growth_ = Growth::none; }};
   BlockMap blocks_{Pages::origin};
   Pages pages_{space_};
+  FreePages free_pages_{space_, blocks_, pages_};
   SparseUse sparse_use_{space_, pages_.huge_pages()};
   boost::intrusive::list<Lease> leases_;
   std::uint64_t leased_bytes_ = 0;
   std::uint64_t recent_peak_leased_ = 0;
   std::uint64_t recent_peak_used_ = 0;
   std::uint64_t peak_resident_ = 0;
-  enum class Growth : std::uint8_t { none, unannounced, announced } growth_ = Growth::none;
+  std::uint64_t freed_since_offer_ = 0;
+  std::uint64_t memory_bytes_ = UINT64_MAX;
+  Look look_ = Look::needless;
+  // Guards all from blocks_ on. A child of fork() has no background thread until its first run.
+  ForkSafeMutex mutex_{this, [this] {
+                         look_ = Look::needless;
+                         set_unattended(true);
+                       }};
 };
 
 }  // namespace memplan::detail

@@ -11,7 +11,7 @@ namespace {
 constexpr std::uint64_t min_sparse_block_bytes = 32 << 20;
 
 // A lease that was written in the same places this often in a row keeps its pages. If the writes
-// move after all, one run pays for two.
+// move after all, that one run holds the old pages as well as the new.
 constexpr std::uint64_t repeats_to_trust = 8;
 
 }  // namespace

@@ -21,16 +21,17 @@ class SparseUse {
   /// Decides about the pages of a block that was just freed. It may let go of the lock for a while.
   Verdict judge(Lock& lock, Range block, bool was_lease) noexcept;
 
+  /// Whether a sparse block was freed lately.
   bool is_seen() const { return sweeps_since_seen_ < sweeps_to_forget; }
   void note_sweep() { sweeps_since_seen_ += is_seen() ? 1 : 0; }
 
  private:
-  // Two, so that at least one whole interval has passed without it.
+  // With two, at least one whole interval between sweeps has passed without a sparse block.
   static constexpr int sweeps_to_forget = 2;
 
   const AddressSpace& space_;
   const HugePages& huge_pages_;
-  std::uint64_t last_pattern_ = 0;
+  std::uint64_t last_pattern_ = 0;  // A hash of how much of each chunk the last lease wrote.
   std::uint64_t repeats_ = 0;
   int sweeps_since_seen_ = sweeps_to_forget;
 };

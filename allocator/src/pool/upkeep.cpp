@@ -16,6 +16,10 @@ constexpr Seconds max_look_interval{10};
 constexpr Seconds min_sweep_interval{0.005};
 constexpr Seconds max_sweep_interval{1e8};
 
+// A model's plans and weights lay in malloc's heap, which seldom shrinks by itself. The weights may
+// be freed a moment after the model's state, so the heap is trimmed at this many sweeps.
+constexpr int heap_trims_after_a_model = 2;
+
 }  // namespace
 
 Upkeep::Upkeep(System& system, Pool& pool, std::function<void()> wake)
@@ -27,7 +31,7 @@ Seconds Upkeep::sweep_interval() const {
   return std::clamp(idle / 2, min_sweep_interval, max_sweep_interval);
 }
 
-void Upkeep::note_growth() noexcept {
+void Upkeep::look_soon() noexcept {
   const Seconds now = system_.now();
   {
     const std::lock_guard guard(mutex_);
@@ -37,13 +41,21 @@ void Upkeep::note_growth() noexcept {
   wake_();
 }
 
+void Upkeep::trim() noexcept {
+  pool_.trim();
+  system_.trim_heap();
+}
+
 Seconds Upkeep::do_what_is_due() noexcept {
   const Seconds now = system_.now();
   Lock lock(mutex_);
   if (now >= last_sweep_ + sweep_interval()) {
     last_sweep_ = now;
+    const bool trims_heap = heap_trims_due_ > 0;
+    if (trims_heap) --heap_trims_due_;
     const Unlocked unlocked(lock);
     pool_.sweep();
+    if (trims_heap) system_.trim_heap();
   }
   if (now >= next_look_) {
     next_look_ = Seconds::max();
@@ -57,10 +69,10 @@ Seconds Upkeep::do_what_is_due() noexcept {
 }
 
 Upkeep::Subscription::Subscription(Upkeep& upkeep, const Options& options)
-    : upkeep_(upkeep),
-      idle_seconds_(options.idle_seconds),
-      huge_pages_(options.huge_pages),
-      budget_(std::min(options.pool_budget, upkeep.system_.memory_bytes())) {
+    : upkeep_(upkeep), idle_seconds_(options.idle_seconds), huge_pages_(options.huge_pages) {
+  const std::uint64_t memory_bytes = upkeep.system_.memory_bytes();
+  budget_ = std::min(options.pool_budget, memory_bytes);
+  upkeep_.pool_.set_memory_bytes(memory_bytes);
   if (options.fill_freed) fill_freed_bytes.store(true, std::memory_order_relaxed);
   {
     const std::lock_guard guard(upkeep_.mutex_);
@@ -74,6 +86,7 @@ Upkeep::Subscription::~Subscription() {
   if (!huge_pages_) upkeep_.pool_.veto_huge_pages(-1);
   Lock lock(upkeep_.mutex_);
   upkeep_.idle_seconds_.erase(upkeep_.idle_seconds_.find(idle_seconds_));
+  upkeep_.heap_trims_due_ = heap_trims_after_a_model;
   if (!upkeep_.idle_seconds_.empty()) return;
   lock.unlock();
   upkeep_.pool_.trim();

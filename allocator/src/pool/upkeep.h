@@ -11,7 +11,8 @@
 
 namespace memplan::detail {
 
-/// Decides when a pool is swept, and when it is searched for written pages. Thread-safe.
+/// Keeps the times of a pool's background work: sweeping idle pages, looking for written ones, and
+/// trimming malloc's heap after a model has gone. Thread-safe.
 class Upkeep {
  public:
   /// Applies one model's options to the shared pool while it lives. The last to go trims the pool.
@@ -29,13 +30,17 @@ class Upkeep {
     Upkeep& upkeep_;
     const double idle_seconds_;
     const bool huge_pages_;
-    const std::uint64_t budget_;
+    std::uint64_t budget_;
   };
 
   /// `wake` is called, with no lock held, when do_what_is_due() should be called early.
   Upkeep(System& system, Pool& pool, std::function<void()> wake);
 
-  void note_growth() noexcept;
+  /// Has Pool::look() called shortly.
+  void look_soon() noexcept;
+
+  /// Gives back the free pages of the pool and of malloc's heap, at once.
+  void trim() noexcept;
 
   /// Returns the time until more is due.
   Seconds do_what_is_due() noexcept;
@@ -52,6 +57,7 @@ class Upkeep {
   Seconds last_sweep_;
   Seconds next_look_ = Seconds::max();
   Seconds look_interval_{0};
+  int heap_trims_due_ = 0;  // One at each sweep.
 };
 
 }  // namespace memplan::detail

@@ -91,7 +91,7 @@ class Router {
       if (run->free(pointer)) return;
     }
     if (!Host::pool().free(pointer)) return Host::free_ordinary(pointer);
-    Host::pool().trim_if_unattended();
+    if (innermost_run == nullptr) Host::pool().offer_free_pages();
   }
 };
 

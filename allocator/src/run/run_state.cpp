@@ -223,7 +223,7 @@ void RunState::report() {
     report_.signs = recorder_->signs();
     report_.trace = recorder_->take();
   }
-  runtime_.pool.trim_if_unattended();
+  runtime_.pool.offer_free_pages();
   owner_->finish(request_, report_);
 }
 

@@ -13,7 +13,7 @@ namespace memplan::detail {
 struct Runtime {
   explicit Runtime(System& its_system, void (*at_exit)() = nullptr)
       : system(its_system),
-        pool(system, [this] { upkeep.note_growth(); }),
+        pool(system, [this] { upkeep.look_soon(); }),
         upkeep(system, pool, [this] { background.wake(); }),
         gate(system, pool),
         models(system),

@@ -2,7 +2,9 @@
 
 #include <c10/core/CPUAllocator.h>
 
+#include <array>
 #include <cstring>
+#include <new>
 
 #include "memplan/error.h"
 #include "memplan/run_allocator.h"
@@ -48,12 +50,54 @@ struct LibTorch {
 
 using Router = detail::Router<LibTorch>;
 
+// oneDNN frees its tensors through the raw deleter of whichever allocator is current at the time.
+// A program may switch to LibTorch's mobile allocator, whose deleter would pass a block of the pool
+// to free(). LibTorch has no hook for that switch, so this class takes the mobile allocator's place
+// and forwards to it all but the pool's blocks. That allocator has no state: the object is only a
+// pointer to its virtual functions, and exchanging that pointer exchanges the whole object.
+class MobileAllocator final : public c10::Allocator {
+ public:
+  static void install() {
+    static_assert(sizeof(MobileAllocator) == sizeof(void*));
+    void* const place = c10::GetDefaultMobileCPUAllocator();
+    const MobileAllocator replacement;
+    std::memcpy(original_bytes_.data(), place, sizeof replacement);
+    std::memcpy(place, static_cast<const void*>(&replacement), sizeof replacement);
+  }
+
+  c10::DataPtr allocate(std::size_t size) MEMPLAN_ALLOCATE_CONST final {
+    return original().allocate(size);
+  }
+  c10::DeleterFnPtr raw_deleter() const final {
+    return [](void* pointer) {
+      if (LibTorch::pool().may_contain(pointer)) return Router::free(pointer);
+      original().raw_deallocate(pointer);
+    };
+  }
+#if MEMPLAN_HAS_COPY_ON_WRITE
+  void copy_data(void* to, const void* from, std::size_t size) const final {
+    original().copy_data(to, from, size);
+  }
+  bool is_simple_data_ptr(const c10::DataPtr& data) const final {
+    return original().is_simple_data_ptr(data);
+  }
+#endif
+
+ private:
+  static c10::Allocator& original() {
+    return *std::launder(reinterpret_cast<c10::Allocator*>(original_bytes_.data()));
+  }
+
+  alignas(void*) static inline constinit std::array<std::byte, sizeof(void*)> original_bytes_{};
+};
+
 class InstalledAllocator final : public RunAllocator {
  public:
   InstalledAllocator() : RunAllocator(NotInstalling{}) {
     LibTorch::shared_pool = &detail::process_runtime().pool;
     LibTorch::ordinary = c10::GetCPUAllocator();
     LibTorch::ordinary_deleter = LibTorch::ordinary->raw_deleter();
+    MobileAllocator::install();
     // LibTorch ignores a priority below the current one, and does not tell what that is.
     for (int priority = 0; priority <= UINT8_MAX && c10::GetCPUAllocator() != this; ++priority) {
       c10::SetCPUAllocator(this, priority);

@@ -80,7 +80,7 @@ const Options& ModelMemory::options() const {
 }
 
 void ModelMemory::trim() {
-  state_->runtime().pool.trim();
+  state_->runtime().upkeep.trim();
 }
 
 void ModelMemory::save(const std::filesystem::path& path) {

@@ -20,8 +20,9 @@ class TracingAllocator::Owner final : public detail::RunOwner {
   }
 
   void finish(const detail::RunShape& request, detail::RunReport& run) override {
+    std::optional<Trace> earlier;  // Freed after the lock is released.
     const std::lock_guard guard(mutex_);
-    trace_.reset();
+    earlier.swap(trace_);
     if (!run.completed) {
       problem_ = "the last run failed";
     } else if (!run.trace) {
