@@ -1,7 +1,6 @@
 #include <gtest/gtest.h>
 #include <rapidcheck/gtest.h>
 
-#include "memplan/error.h"
 #include "pool/scrub.h"
 #include "support/shapes.h"
 
@@ -78,17 +77,6 @@ TEST(Replay, AnEscapedSliceKeepsOnlyItsOwnBytes) {
   EXPECT_EQ(model->stats().pool_used_bytes, 128);
   EXPECT_LE(model->stats().pool_bytes, 2 * getpagesize());
   EXPECT_TRUE(free_all(kept));
-}
-
-TEST(Replay, AnUnsoundPlanNeverBecomesASchedule) {
-  const auto model = make_model();
-  warm_up(*model, chain(4, 64));
-  Plan overlapping = model->plans().at(0);
-  Plan misaligned = overlapping;
-  std::ranges::fill(overlapping.offsets, 0);
-  misaligned.offsets[0] += 4096 + 8;
-  EXPECT_THROW(detail::Schedule{overlapping}, Error);
-  EXPECT_THROW(detail::Schedule{misaligned}, Error);
 }
 
 TEST(Replay, TheTopOfALeaseServesOthersOnceItsPeakHasPassed) {

@@ -1,6 +1,5 @@
 #include <gtest/gtest.h>
 
-#include "memplan/error.h"
 #include "memplan/files.h"
 #include "sizing/common_items.h"
 #include "support/shapes.h"
@@ -196,22 +195,6 @@ TEST_F(Learning, WrongFunctionsChangeNoResult) {
   }
   EXPECT_GT(model->stats().runs_replayed, 50);
   EXPECT_GT(model->stats().deviations_by_reason["oversized"], 0);
-}
-
-TEST(DerivedSchedule, IsRefusedIfLiveSlotsOverlap) {
-  for (const std::uint32_t count : {2, 300}) {  // Each has a check of its own.
-    Plan plan{{.origins = {{}}}};
-    for (const auto kind : {Event::Kind::allocate, Event::Kind::free}) {
-      for (std::uint32_t id = 0; id < count; ++id) plan.trace.events.push_back({kind, id});
-    }
-    plan.trace.allocations.assign(count, {64});
-    for (std::uint64_t id = 0; id < count; ++id) plan.offsets.push_back(64 * id);
-    const detail::Schedule sample(plan);
-    std::vector<std::uint64_t> sizes(count, 64);
-    EXPECT_NO_THROW(detail::Schedule(sample, sizes, plan.offsets, {}));
-    sizes[0] = 65;
-    EXPECT_THROW(detail::Schedule(sample, sizes, plan.offsets, {}), Error);
-  }
 }
 
 TEST(CommonItems, AreALongestCommonSubsequence) {

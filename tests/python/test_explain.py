@@ -63,6 +63,13 @@ def test_gradients_get_one_warning_with_the_model_and_the_shape(capfd):
     assert not findings_after(memory, lambda _: model(ROWS))
 
 
+def test_gradients_that_the_model_itself_switches_on():
+    model, memory = torch.enable_grad()(layers().forward), memplan.ModelMemory()
+    assert kinds_of(findings_after(memory, lambda _: memory.run(ROWS)(model)(ROWS))) == [
+        "gradients"
+    ]
+
+
 def test_weights_that_autocast_caches_are_not_taken_for_gradients():
     model = memplan.enable(layers())
     request = torch.autocast("cpu", torch.bfloat16)(lambda _: model(ROWS[:8]))

@@ -54,7 +54,7 @@ class MEMPLAN_API ModelMemory {
 
   /// An upper estimate of the most tensor bytes that such a request will hold, outputs included.
   /// Meta tensors will do. Empty if the plans so far give no basis for it, as when a dimension has
-  /// never varied. Where sizes depend on data, it is the worst seen plus an eighth.
+  /// never varied. Where sizes depend on data, it is the recent worst plus 4%.
   std::optional<std::uint64_t> predict(Inputs inputs) const;
 
   /// Blocks until the planning that is under way is done.

@@ -17,18 +17,19 @@ bool sizes_by_values(std::string_view op) {
          std::ranges::any_of(names, [&](auto name) { return op.find(name) != op.npos; });
 }
 
-// Loops and bands leave slots unused on purpose.
-std::uint64_t unused_slot_bytes(const RunShape& request, const RunReport& run) {
-  if (!run.replayed || run.schedule->may_loop || !run.schedule->visits.empty()) return 0;
-  if (!run.schedule->is_derived && run.schedule->plan.trace.shape.sizes != request.digest.sizes) {
+// A plan for loops, branches or a band of sizes leaves slots unused on purpose, so none count.
+std::uint64_t unused_slot_bytes(const RunShape& shape, const RunReport& run) {
+  if (!run.replayed || run.schedule->may_skip_slots()) return 0;
+  if (!run.schedule->is_derived && run.schedule->plan.trace.shape.sizes != shape.digest.sizes) {
     return 0;
   }
   return less(run.schedule->slot_bytes, run.tally.planned_bytes + run.tally.stray_bytes());
 }
 
-// A run that only needs less than its slots deviates nowhere, so the plan's operators must tell.
-Symptom why_sizes_vary(const RunShape& request, const RunReport& run, std::uint64_t bytes) {
-  const bool sees_all = request.has_dims() && !request.has_unread_values;
+// It blames the first operator that deviated. A run that only needs less than its slots deviates
+// nowhere, and then it looks for an operator whose result's size is known to depend on values.
+Symptom why_sizes_vary(const RunShape& shape, const RunReport& run, std::uint64_t bytes) {
+  const bool sees_all = shape.has_dims() && !shape.has_unread_values;
   const Trace* const trace = run.replayed ? &run.schedule->plan.trace
                              : run.trace  ? &*run.trace
                                           : nullptr;
@@ -43,7 +44,7 @@ Symptom why_sizes_vary(const RunShape& request, const RunReport& run, std::uint6
           op};
 }
 
-std::optional<Symptom> symptom_of_plan(const RunShape& request, const RunReport& run,
+std::optional<Symptom> symptom_of_plan(const RunShape& shape, const RunReport& run,
                                        std::uint64_t max_trace_events) {
   const Tally& tally = run.tally;
   const std::uint64_t stray = tally.stray_bytes();
@@ -57,23 +58,24 @@ std::optional<Symptom> symptom_of_plan(const RunShape& request, const RunReport&
     return Symptom{Cause::long_run, stray, events};
   }
   if (run.basis == Basis::provisional) return {};
-  const std::uint64_t misfit = stray + unused_slot_bytes(request, run);
-  if (misfit <= bytes_of(tally) / negligible_share) return {};
+  const std::uint64_t misfit = stray + unused_slot_bytes(shape, run);
+  if (misfit <= tally.total_bytes() / negligible_share) return {};
   if (run.basis == Basis::crowded_out) return Symptom{Cause::shape_classes, misfit};
-  return why_sizes_vary(request, run, misfit);
+  return why_sizes_vary(shape, run, misfit);
 }
 
 }  // namespace
 
-std::optional<Symptom> symptom_of(const RunShape& request, const RunReport& run,
+std::optional<Symptom> symptom_of(const RunShape& shape, const RunReport& run,
                                   const OperatorSigns& signs, std::uint64_t max_trace_events) {
-  std::optional<Symptom> worst = symptom_of_plan(request, run, max_trace_events);
+  std::optional<Symptom> worst = symptom_of_plan(shape, run, max_trace_events);
   const auto consider = [&](bool holds, Cause cause, std::uint64_t bytes) {
     if (holds && bytes > (worst ? worst->bytes : 0)) worst = Symptom{cause, bytes};
   };
   const Surroundings& seen = run.surroundings;
-  const std::uint64_t own = bytes_of(run.tally);
-  consider(seen.recorded_gradients, Cause::gradients, run.tally.output_bytes);
+  const std::uint64_t own = run.tally.total_bytes();
+  consider(seen.recorded_gradients || signs.switches_gradients_on, Cause::gradients,
+           run.tally.output_bytes);
   consider(signs.has_forks, Cause::forked_tasks, seen.bytes_elsewhere);
   consider(seen.was_idle && seen.bytes_elsewhere > own, Cause::other_thread, seen.bytes_elsewhere);
   consider(true, Cause::mobile_allocator, signs.mobile_bytes);

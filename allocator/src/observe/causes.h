@@ -28,18 +28,14 @@ inline constexpr std::size_t cause_count = static_cast<std::size_t>(Cause::data_
 
 struct Symptom {
   Cause cause;
-  std::uint64_t bytes = 0;  ///< That missed a plan for it, or that a plan set aside in vain.
+  std::uint64_t bytes = 0;  ///< What it kept out of a plan, or made a plan set aside in vain.
   std::uint64_t need = 0;   ///< What the option at fault would have had to be.
   std::string_view op;      ///< It points into the run's report.
 };
 
-/// All that the run's own thread allocated.
-inline std::uint64_t bytes_of(const Tally& tally) {
-  return tally.planned_bytes + tally.unplanned_bytes + tally.output_bytes;
-}
-
-/// The worst that a completed run shows. `signs` are from its model's latest traced run.
-std::optional<Symptom> symptom_of(const RunShape& request, const RunReport& run,
+/// The symptom of a completed run that involves the most bytes, if it has any.
+/// `signs` are from its model's latest traced run.
+std::optional<Symptom> symptom_of(const RunShape& shape, const RunReport& run,
                                   const OperatorSigns& signs, std::uint64_t max_trace_events);
 
 }  // namespace memplan::detail

@@ -11,23 +11,23 @@ constexpr std::uint64_t windows_of_piling = 3;
 
 }  // namespace
 
-Health::Progress Health::add(const RunShape& request, const RunReport& run) {
+Health::Progress Health::add(const RunShape& shape, const RunReport& run) {
   const std::lock_guard guard(mutex_);
   if (run.signs) signs_ = *run.signs;
   kernels_.note_kernels_of_a_shape(signs_.kernels);
-  kernels_.note_run(request.identity());
+  kernels_.note_run(shape.identity());
   Window& window = window_of(runs_);
   if (runs_++ % runs_in_window == 0) window = {};
   ++window.runs;
-  window.bytes += bytes_of(run.tally);
+  window.bytes += run.tally.total_bytes();
   window.planned_bytes += run.tally.planned_bytes;
   window.unplanned_bytes += run.tally.unplanned_bytes;
   window.output_bytes += run.tally.output_bytes;
 
-  const std::optional<Symptom> symptom = symptom_of(request, run, signs_, max_trace_events_);
+  const std::optional<Symptom> symptom = symptom_of(shape, run, signs_, max_trace_events_);
   if (!symptom) return {runs_};
   Trouble& trouble = window.troubles[static_cast<std::size_t>(symptom->cause)];
-  if (trouble.runs++ == 0 && request.has_dims()) trouble.shape = to_string(request.shape());
+  if (trouble.runs++ == 0 && shape.has_dims()) trouble.shape = to_string(shape.shape());
   trouble.bytes += symptom->bytes;
   trouble.need = std::max(trouble.need, symptom->need);
   if (trouble.op.empty()) trouble.op = symptom->op;
@@ -47,7 +47,7 @@ void Health::note_stored(const Trace& trace) {
   const std::lock_guard guard(mutex_);
   kernels_.note_kernels_of_a_shape(trace.kernels);
   kernels_.note_stored(trace.kernel_cache);
-  // A sample that no traffic came with may well repeat.
+  // If the trace records nothing about traffic, its shape is taken to be one that will be served.
   if (trace.kernel_cache == 0) kernels_.note_run(RunShape(trace).identity());
 }
 

@@ -10,7 +10,9 @@
 
 namespace memplan::detail {
 
-/// What one model's recent runs have shown. Thread-safe.
+/// What one model's recent runs have shown, from which findings are drawn. It sums the runs in a
+/// few short windows and drops the oldest, so that a finding ends soon after its cause.
+/// Thread-safe.
 class Health {
  public:
   static constexpr std::uint64_t runs_in_window = 8;
@@ -19,9 +21,9 @@ class Health {
   struct Trouble {
     std::uint64_t runs = 0;
     std::uint64_t bytes = 0;
-    std::uint64_t need = 0;  ///< The most.
+    std::uint64_t need = 0;  ///< The largest Symptom::need.
     std::string op;
-    std::string shape;  ///< Of one of them. Empty if it had no inputs.
+    std::string shape;  ///< The inputs of one of these runs. Empty if it had none.
   };
 
   /// Sums over some completed runs.
@@ -45,12 +47,13 @@ class Health {
 
   struct Progress {
     std::uint64_t runs = 0;
-    std::optional<Cause> cause;  ///< Of this run.
+    std::optional<Cause> cause;  ///< What this run showed to be wrong.
   };
-  /// For a completed run.
-  Progress add(const RunShape& request, const RunReport& run);
-  /// After every runs_in_window runs: what tensors now hold in the pool.
+  /// Counts a completed run.
+  Progress add(const RunShape& shape, const RunReport& run);
+  /// Takes what tensors now hold in the pool. Call it after every runs_in_window runs.
   void note_held(std::uint64_t bytes);
+  /// Counts the kernels of a trace that was made elsewhere.
   void note_stored(const Trace& trace);
 
   Summary summary() const;

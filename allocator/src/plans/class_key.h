@@ -4,12 +4,12 @@
 #include <compare>
 #include <cstdint>
 
-#include "sizing/family.h"
 #include "sizing/run_shape.h"
+#include "sizing/size_model.h"
 
 namespace memplan::detail {
 
-/// Runs with equal keys share a plan. A class is one shape. It is a band of sizes only where
+/// Runs with equal keys share a plan. A key is usually one shape. It is a band of sizes only where
 /// the dimensions are unknown, or the trace is too long to keep for each shape.
 struct ClassKey {
   /// Element counts within a band differ by a factor of 1.42 at most, which bounds its waste.

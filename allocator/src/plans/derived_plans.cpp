@@ -30,36 +30,29 @@ bool DerivedPlans::is_young(const Family& family) const {
   return family.samples().size() < std::min<std::uint64_t>(samples_of_warm_up, max_plans_);
 }
 
-DerivedPlans::Offer DerivedPlans::offer(const RunShape& shape) try {
+Choice DerivedPlans::choose(const RunShape& shape) try {
   Lock lock(mutex_);
-  auto found = families_.find(key_of(shape));
-  const bool is_own = found != families_.end();
-  // Another thread count changes few sizes, so its family serves until this one has its own.
-  if (!is_own) found = families_.lower_bound({shape.family(), 0});
-  if (found == families_.end() || found->first.first != shape.family()) return {};
-  const Entry& entry = found->second;
-  const bool is_settled = is_own && !is_young(*entry.family);
-  Choice choice{.traces = !is_settled || entry.policy.wants_trace(true),
+  const auto found = families_.find(shape.family());
+  if (found == families_.end()) return {.traces = true};
+  const std::shared_ptr<const Family> family = found->second.family;
+  const bool is_settled = !is_young(*family);
+  Choice choice{.traces = !is_settled || found->second.policy.wants_trace(true),
                 .basis = is_settled ? Basis::settled : Basis::provisional};
 
   const auto recent = std::ranges::find(recent_, shape.identity(), &Recent::identity);
   if (recent != recent_.end()) {
     std::rotate(recent_.begin(), recent, recent + 1);
     choice.schedule = recent_.front().schedule;
-    return {std::move(choice)};
+    return choice;
   }
-  const std::shared_ptr<const Family> family = entry.family;
-  const bool may_tighten = is_own && entry.tightening.is_due();
   lock.unlock();
-
-  std::optional<Family::Forecast> forecast = family->forecast(shape);
-  if (!forecast) return {};
+  const std::optional<Family::Forecast> forecast = family->forecast(shape);
+  if (!forecast) return {.traces = true};
   choice.schedule = lay_out(*forecast);
   remember(shape, choice.schedule);
-  if (!may_tighten || !is_loose(*choice.schedule)) forecast.reset();
-  return {std::move(choice), std::move(forecast)};
+  return choice;
 } catch (const Error&) {
-  return {};  // The sizes are past the limits of any plan.
+  return {.traces = true};  // The sizes are past the limits of any plan.
 }
 
 void DerivedPlans::remember(const RunShape& shape,
@@ -76,53 +69,40 @@ void DerivedPlans::remember(const RunShape& shape,
 }
 
 std::optional<std::uint64_t> DerivedPlans::peak_bytes(const RunShape& shape) const {
-  const std::shared_ptr<const Family> family = family_of(key_of(shape));
+  const std::shared_ptr<const Family> family = family_of(shape.family());
   return family ? family->peak_bytes(shape) : std::nullopt;
 }
 
 bool DerivedPlans::learn(const RunShape& shape, const RunReport& run) {
   const std::lock_guard guard(mutex_);
   describe_plan(largest_, *run.schedule);
-  const auto found = families_.find(key_of(shape));
+  const auto found = families_.find(shape.family());
   if (found == families_.end()) return true;
   Entry& entry = found->second;
-  entry.tightening.note_run(false);
   const bool would_teach = entry.policy.judge(run);
   if (is_young(*entry.family)) return true;
   if (would_teach && run.traced && is_costly(*entry.family)) entry.policy.back_off();
   return would_teach;
 }
 
-void DerivedPlans::note_tightening(const RunShape& shape, bool succeeded) {
-  decltype(recent_) earlier;  // So that no plan is freed under the lock.
-  const std::lock_guard guard(mutex_);
-  if (succeeded) {
-    earlier = recent_;
-    std::erase_if(recent_, [&](const Recent& each) { return each.identity == shape.identity(); });
-  }
-  // A success backs off too: more arrangements than are kept would only replace each other.
-  const auto found = families_.find(key_of(shape));
-  if (found != families_.end()) found->second.tightening.back_off();
-}
-
-std::shared_ptr<const Family> DerivedPlans::family_of(const FamilyKey& key) const {
+std::shared_ptr<const Family> DerivedPlans::family_of(std::uint64_t key) const {
   const std::lock_guard guard(mutex_);
   const auto found = families_.find(key);
   return found != families_.end() ? found->second.family : nullptr;
 }
 
 void DerivedPlans::relearn(const PlanTable::Snapshot& traced) {
-  std::map<FamilyKey, Family::Samples> groups;
+  std::map<std::uint64_t, Family::Samples> groups;
   for (const auto& schedule : traced.schedules) {
     const RunShape shape(schedule->plan.trace);
     if (!shape.has_dims()) continue;
-    Family::Samples& group = groups[key_of(shape)];
+    Family::Samples& group = groups[shape.family()];
     // A family's shapes must have equally many dimensions, and equal hashes do not prove that.
     if (group.empty() || RunShape(group[0]->plan.trace).dims().size() == shape.dims().size()) {
       group.push_back(schedule);
     }
   }
-  std::map<FamilyKey, Entry> learned;
+  std::map<std::uint64_t, Entry> learned;
   bool has_changed = false;
   for (auto& [key, samples] : groups) {
     std::shared_ptr<const Family>& family = learned[key].family = family_of(key);
@@ -138,9 +118,7 @@ void DerivedPlans::relearn(const PlanTable::Snapshot& traced) {
   learned_version_ = traced.version;
   for (auto& [key, entry] : learned) {
     const auto earlier = families_.find(key);
-    if (earlier != families_.end()) {
-      entry = {entry.family, earlier->second.policy, earlier->second.tightening};
-    }
+    if (earlier != families_.end()) entry.policy = earlier->second.policy;
   }
   families_.swap(learned);
   if (has_changed) outdated.swap(recent_);

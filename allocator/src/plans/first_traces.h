@@ -10,7 +10,8 @@
 
 namespace memplan::detail {
 
-/// A model's first runs differ from the rest, so its first plan waits for two that agree.
+/// Holds back a model's first traces. Its first runs differ from the rest, so its first plan waits
+/// for two traces whose events come in the same order.
 class FirstTraces {
  public:
   /// The JIT profiles the first run, and optimises during the second.
@@ -21,7 +22,7 @@ class FirstTraces {
     const std::uint64_t order = order_hash(trace);
     const ClassKey key = ClassKey::of(trace);
     const bool agrees = std::ranges::count(earlier_, order, &Earlier::order) > 0;
-    // Other shapes may never agree.
+    // Traces of different shapes may never agree, so a new shape waits only for the unusual runs.
     const bool is_new_shape = std::ranges::count(earlier_, key, &Earlier::key) == 0;
     if (!agrees && earlier_.size() < (is_new_shape ? unusual_runs : max_waited_runs)) {
       earlier_.push_back({order, key, key.identity != 0 ? std::move(trace) : Trace()});
@@ -29,7 +30,7 @@ class FirstTraces {
     }
     std::vector<Trace> traces;
     traces.push_back(std::move(trace));
-    // The newest first, and the very first run only if it was like this one.
+    // The earlier ones follow, the newest first. The very first is used only if it agrees.
     for (auto all = std::exchange(earlier_, {}); !all.empty(); all.pop_back()) {
       if (all.back().key.identity != 0 && (all.size() > 1 || all.back().order == order)) {
         traces.push_back(std::move(all.back().trace));

@@ -26,7 +26,7 @@ Trace widen(const Trace& planned, const Trace& fresh) {
   Trace merged = fresh;
   take_larger_shape(merged, planned);
   // A size that changed while the inputs' shapes did not depends on data, and may grow again.
-  // With inputs, version 1 files have a hash of zero for several shapes.
+  // In a version 1 file, a hash of zero means that the plan was made for several shapes.
   const bool same_shape =
       planned.shape == fresh.shape && (fresh.shape.sizes != 0 || fresh.shape.elements <= 1);
   for (std::size_t id = 0; id < merged.allocations.size(); ++id) {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "memplan/suite.h"
 #include "plans/merge_traces.h"
-#include "sizing/layout.h"
 
 namespace memplan::detail {
 namespace {
@@ -27,11 +27,7 @@ Choice PlanStore::choose(const RunShape& shape) {
   const std::optional<Choice> own = table_.choose(shape);
   if (own && own->basis == Basis::settled) return *own;
 
-  DerivedPlans::Offer offer = derived_.offer(shape);
-  if (offer.loose) {
-    tighten_in_background(shape, *std::move(offer.loose), offer.choice.schedule->arena_bytes);
-  }
-  Choice choice = std::move(offer.choice);
+  Choice choice = derived_.choose(shape);
   if (!choice.schedule) choice.schedule = table_.stand_in_for(shape);
   choice.traces = own ? own->traces : choice.traces && table_.admits_class();
   if (!own && choice.basis != Basis::settled && table_.is_full()) choice.basis = Basis::crowded_out;
@@ -74,39 +70,23 @@ void PlanStore::plan_in_background(PlanningJob job) noexcept {
   }
 }
 
-void PlanStore::tighten_in_background(const RunShape& shape, Family::Forecast forecast,
-                                      std::uint64_t arena_bytes) noexcept try {
-  if (is_tightening_.exchange(true, std::memory_order_relaxed)) return;
-  background_.submit(this, [self = shared_from_this(), inputs = shape.shape(),
-                            threads = shape.threads, forecast = std::move(forecast), arena_bytes] {
-    bool is_tighter = false;
-    try {
-      const bool has_finished = self->run_planner([&](const PlanOptions& options) {
-        is_tighter = find_arrangement(forecast, arena_bytes, options);
-      });
-      if (has_finished) self->derived_.note_tightening(RunShape(inputs, threads), is_tighter);
-    } catch (...) {  // NOLINT(bugprone-empty-catch): the looser plan goes on serving.
-    }
-    self->is_tightening_.store(false, std::memory_order_relaxed);
-  });
-} catch (const std::bad_alloc&) {
-  is_tightening_.store(false, std::memory_order_relaxed);
-}
-
-bool PlanStore::run_planner(const std::function<void(const PlanOptions&)>& planner) {
+std::optional<Offsets> PlanStore::offsets_for(const Trace& trace) {
   std::stop_source stop;
   const auto request_stop = [&] { stop.request_stop(); };
   const std::stop_callback if_cancelled(cancelled_.get_token(), request_stop);
+  std::optional<Offsets> offsets;
   const bool has_finished = background_.run_interruptibly([&](const std::stop_token& interruption) {
     const std::stop_callback if_interrupted(interruption, request_stop);
     try {
       if (stop.stop_requested()) return;
-      planner({.strategy = options_.strategy, .stop = stop.get_token()});
+      const PlanOptions options{.strategy = options_.strategy, .stop = stop.get_token()};
+      offsets = plan_buffers(buffers_of(trace), options).offsets;
     } catch (const std::exception&) {
       if (!stop.stop_requested()) throw;
     }
   });
-  return has_finished && !stop.stop_requested();
+  if (!has_finished || stop.stop_requested()) offsets.reset();
+  return offsets;
 }
 
 void PlanStore::plan(PlanningJob job) {
@@ -117,13 +97,10 @@ void PlanStore::plan(PlanningJob job) {
   if (earlier && job.reason != Misfit::oversized) {
     trace = merge_traces(earlier->plan.trace, std::move(trace), options_.max_trace_events);
   }
-  Offsets offsets;
-  const auto planner = [&](const PlanOptions& options) {
-    offsets = plan_buffers(buffers_of(trace), options).offsets;
-  };
-  if (!run_planner(planner)) return;
+  std::optional<Offsets> offsets = offsets_for(trace);
+  if (!offsets) return;
   trim_heap_after(trace);
-  const auto schedule = std::make_shared<Schedule>(Plan{std::move(trace), std::move(offsets)});
+  const auto schedule = std::make_shared<Schedule>(Plan{std::move(trace), *std::move(offsets)});
   if (table_.adopt(job.key, schedule, false)) pool_.end_warm_up(schedule->arena_bytes);
   announce(*schedule, earlier ? in_words(job.reason) : "its shape class had none");
 }

@@ -1,13 +1,11 @@
 #pragma once
 
-#include <atomic>
 #include <memory>
 #include <span>
 #include <stop_token>
 #include <string>
 
 #include "base/background_thread.h"
-#include "memplan/suite.h"
 #include "plans/derived_plans.h"
 #include "plans/escapes.h"
 #include "plans/estimator.h"
@@ -57,11 +55,9 @@ class PlanStore : public std::enable_shared_from_this<PlanStore> {
  private:
   void plan_in_background(PlanningJob job) noexcept;
   void plan(PlanningJob job);
-  void tighten_in_background(const RunShape& shape, Family::Forecast forecast,
-                             std::uint64_t arena_bytes) noexcept;
   void relearn_families();
-  /// Calls `planner` with the model's options. False if planning was cancelled or interrupted.
-  bool run_planner(const std::function<void(const PlanOptions&)>& planner);
+  /// Empty if planning was cancelled or interrupted.
+  std::optional<Offsets> offsets_for(const Trace& trace);
   void trim_heap_after(const Trace& planned) const;
   void announce(const Schedule& schedule, std::string_view why) const;
 
@@ -75,7 +71,6 @@ class PlanStore : public std::enable_shared_from_this<PlanStore> {
   Escapes escapes_;
   PlanFiles files_;
   std::stop_source cancelled_;
-  std::atomic<bool> is_tightening_{false};  // Relaxed: it publishes no data.
 };
 
 }  // namespace memplan::detail

@@ -9,7 +9,8 @@ namespace {
 // a prime, so that shapes which take turns all get theirs.
 constexpr std::uint64_t admission_interval = 17;
 
-// A warm-up's shapes may all come before the first is planned. More would only repeat them.
+// A whole warm-up may pass before its first trace is planned. More traces than this would teach
+// nothing that those do not.
 constexpr std::ptrdiff_t max_classes_planning = 16;
 
 bool is_planning(const std::pair<const ClassKey, ShapeClass>& entry) {
@@ -61,11 +62,13 @@ std::optional<ClassKey> PlanTable::class_of(const RunShape& shape) const {
   const ClassKey band = ClassKey::of_band(shape);
   const auto found = classes_.find(band);
   if (found == classes_.end()) return {};
-  // A plan from a version 1 file only stands in for other shapes, so that they are learned.
+  // A version 1 plan has no dimensions to learn from, so other shapes in its band get classes of
+  // their own.
   const Schedule* const schedule = found->second.schedule().get();
-  const bool is_older =
+  const bool is_version_1 =
       schedule != nullptr && shape.has_dims() && schedule->plan.trace.shape.tensors.empty();
-  return !is_older || was_traced_for(shape, band, *schedule) ? std::optional(band) : std::nullopt;
+  return !is_version_1 || was_traced_for(shape, band, *schedule) ? std::optional(band)
+                                                                 : std::nullopt;
 }
 
 std::optional<Choice> PlanTable::choose(const RunShape& shape) {
@@ -207,7 +210,7 @@ std::vector<PlanningJob> PlanTable::learn(const RunShape& shape, RunReport& run,
   }
   if (!run.traced) return {};
   if (!run.completed || !run.trace) {
-    // A band, so that the wait covers the other shapes that would fare no better.
+    // The class is a band, so that similar shapes, which would fare no better, also back off.
     find_or_admit(key.value_or(ClassKey::of_band(shape)), afterwards).note_lost_trace(run);
     return {};
   }

@@ -48,8 +48,8 @@ class PlanTable {
   /// if it `deserves_class`.
   std::vector<PlanningJob> learn(const RunShape& shape, RunReport& run, bool deserves_class);
 
-  /// Gives the plan to the class that its trace belongs in. That replaces the class that asked for
-  /// it, if it is another. True for the model's first plan.
+  /// Gives the plan to the class that its trace belongs in. If `asking` is another class, it is
+  /// dropped. True for the model's first plan.
   bool adopt(const ClassKey& asking, std::shared_ptr<const Schedule> schedule, bool from_outside);
   void fail_planning(const ClassKey& key);
 

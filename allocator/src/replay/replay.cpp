@@ -2,16 +2,19 @@
 
 #include <algorithm>
 
+#include "replay/borrowing.h"
+
 namespace memplan::detail {
 namespace {
 
-// It bounds the work of one deviation.
+// This bounds the work of one deviation.
 constexpr std::size_t max_visits_tried = 16;
 
 // A run that departs from its plan may have this many more slices live than twice the plan's.
 constexpr std::size_t spare_live_slices = 64;
 
-// A run that is out of step keeps the arena that this many earlier allocations needed.
+// Out of step, the matcher may be a little ahead of the run. So the top falls only to what the plan
+// needed this many allocations earlier.
 constexpr std::uint32_t top_lag = 3;
 
 }  // namespace
@@ -32,13 +35,15 @@ void Replay::count(Deviation reason, std::uint32_t slot) {
   tally_.count(reason, slot < allocations.size() ? allocations[slot].origin : no_origin);
 }
 
+// Lists the slices that the steps so far left live, and tells the matcher where the run is. With
+// graph nodes, the matcher is confined to the allocations of the current one.
 void Replay::leave_step() {
   if (!in_step()) return;
   const auto done = static_cast<std::uint32_t>(step_ - schedule_.steps.data());
   const auto& slots = schedule_.slots;
   std::uint32_t next = 0;
   for (; next < slots.size() && slots[next].step < done; ++next) {
-    if (slots[next].free_step >= done) live_.insert({range_of(next), next});
+    if (slots[next].free_step >= done) live_.insert({schedule_.range_of(next), next});
   }
   Schedule::Visit visit{0, static_cast<std::uint32_t>(slots.size())};
   if (!schedule_.visits.empty()) {
@@ -55,16 +60,22 @@ void Replay::leave_step() {
   step_ = &out_of_step;
 }
 
-bool Replay::can_hold(std::uint32_t slot, std::uint64_t size) const {
-  const Range range = range_of(slot);
-  return size <= range.size() && range.begin + size <= top_ && !live_.is_full() &&
-         live_.is_free({range.begin, range.begin + size});
+// Every slice that is made out of step passes this check. The size is compared by itself, in case
+// the sum overflowed, and a full list would have to use the heap.
+bool Replay::occupy(std::uint64_t offset, std::uint64_t size, std::uint32_t matched) {
+  const Range range = {offset, offset + round_up(size, slot_alignment)};
+  if (size > top_ || range.end > top_ || live_.is_full() || !live_.is_free(range)) return false;
+  live_.insert({range, matched});
+  tally_.planned_bytes += size;
+  return true;
 }
 
-std::uint64_t Replay::occupy(std::uint64_t offset, std::uint64_t size, std::uint32_t matched) {
-  live_.insert({{offset, offset + round_up(size, slot_alignment)}, matched});
-  tally_.planned_bytes += size;
-  return offset;
+std::uint64_t Replay::borrow(std::uint64_t size, std::uint32_t matched) {
+  const std::optional<Loan> loan = propose_loan(schedule_, live_, top_, matcher_.next(), size);
+  if (!loan || !occupy(loan->offset, size, matched)) return no_offset;
+  if (loan->slot != no_slot && matched == no_slot) matcher_.hint(loan->slot + 1);
+  tally_.borrowed_bytes += size;
+  return loan->offset;
 }
 
 std::uint64_t Replay::allocate(std::uint64_t size) {
@@ -83,9 +94,9 @@ std::uint64_t Replay::allocate(std::uint64_t size) {
   if (slot != expected) {
     count(slot > expected ? Deviation::missing_allocation : Deviation::extra_allocation, expected);
   }
-  const Range range = range_of(slot);
+  const Range range = schedule_.range_of(slot);
   if (range.empty()) return placed_apart;
-  if (can_hold(slot, size)) return occupy(range.begin, size, slot);
+  if (size <= range.size() && occupy(range.begin, size, slot)) return range.begin;
   count(size > range.size() ? Deviation::oversized : Deviation::late_free, slot);
   return borrow(size, slot);
 }
@@ -130,7 +141,7 @@ void Replay::seek(std::uint32_t node) {
       visits.begin();
   const auto is_free = [&](Schedule::Visit visit) {
     for (std::uint32_t slot = visit.first_slot; slot < visit.end_slot; ++slot) {
-      const Range range = range_of(slot);
+      const Range range = schedule_.range_of(slot);
       if (!range.empty() && !live_.is_free(range)) return false;
     }
     return visit.first_slot < visit.end_slot;

@@ -9,12 +9,13 @@
 
 namespace memplan::detail {
 
-/// Which offsets of one run's arena are live. Owned by the run's thread. After construction it
-/// takes no lock and uses no heap.
+/// Hands out the slots of one run's arena, as offsets, and knows which are live. Only the run's
+/// thread uses it. After construction it takes no lock and uses no heap.
 ///
 /// While every event has matched the schedule, the live slices are the traced ones, so the next
 /// slot is free by the verifier's proof. From the first event that does not match, the live slices
-/// are listed, and each slot is checked against that list.
+/// are listed. The matcher and borrowing then only propose places, and occupy() checks each one
+/// against that list.
 class Replay {
  public:
   /// What allocate() gives when the allocation must be served another way: because it found no
@@ -67,6 +68,7 @@ class Replay {
 
   /// The slices that are still live, at the end of the run.
   LiveSlices& finish();
+  /// Counts a deviation against the operator that made `slot`, which may be no_slot.
   void count(Deviation reason, std::uint32_t slot);
 
   bool check_invariants() const;
@@ -77,14 +79,8 @@ class Replay {
   bool in_step() const { return step_ != &out_of_step; }
   void leave_step();
   void seek(std::uint32_t node);
-  bool can_hold(std::uint32_t slot, std::uint64_t size) const;
-  Range range_of(std::uint32_t slot) const { return schedule_.range_of(slot); }
-  std::uint64_t occupy(std::uint64_t offset, std::uint64_t size, std::uint32_t matched);
-
-  // borrowing.cpp has these.
+  bool occupy(std::uint64_t offset, std::uint64_t size, std::uint32_t matched);
   std::uint64_t borrow(std::uint64_t size, std::uint32_t matched);
-  std::uint32_t similar_free_slot(std::uint64_t size) const;
-  std::uint64_t least_harmful_gap(std::uint64_t size) const;
 
   static const Schedule::Step out_of_step;  // Matches no event.
 

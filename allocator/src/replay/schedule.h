@@ -12,8 +12,9 @@
 
 namespace memplan::detail {
 
-/// A checked plan, laid out for replay. Immutable, and shared by all runs that follow it.
-/// Both constructors throw Error if buffers that are live together overlap.
+/// A checked plan, laid out for replay as one step for each event. It is immutable, and all runs
+/// that follow it share it. It is either a traced plan, or derived from one for another shape. Both
+/// constructors throw Error if buffers that are live together overlap.
 struct Schedule {
   /// One event, with all that a hit needs.
   struct Step {
@@ -38,7 +39,7 @@ struct Schedule {
     std::uint32_t end_slot = 0;
   };
 
-  /// What does not depend on sizes.
+  /// What a derived schedule shares with its sample.
   struct Order {
     Plan plan;
     std::vector<Slot> slots;
@@ -77,7 +78,7 @@ struct Schedule {
   std::uint64_t slot_bytes = 0;    ///< The sum of the sizes that have a slot.
   std::uint64_t output_bytes = 0;  ///< The sum of the others.
   bool is_derived = false;
-  bool may_loop = false;
+  bool may_loop = false;  ///< The run may repeat steps more or less often than the sample did.
 
  private:
   void list_steps(std::span<const std::uint64_t> offsets, std::uint64_t min_arena_bytes);

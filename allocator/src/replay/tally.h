@@ -35,9 +35,9 @@ class Tally {
   };
 
   std::uint64_t planned_bytes = 0;
-  std::uint64_t borrowed_bytes = 0;
-  std::uint64_t unplanned_bytes = 0;
-  std::uint64_t apart_bytes = 0;  ///< The part of unplanned_bytes that the plan gives no slot.
+  std::uint64_t borrowed_bytes = 0;   ///< The part of planned_bytes that was not in its own slot.
+  std::uint64_t unplanned_bytes = 0;  ///< Freed by the run, but served outside the arena.
+  std::uint64_t apart_bytes = 0;      ///< The part of unplanned_bytes that the plan gives no slot.
   std::uint64_t output_bytes = 0;
   std::uint64_t unplanned_allocations = 0;  ///< With outputs.
   /// The most that was live at once, while the run was out of step or had no plan.

@@ -8,7 +8,7 @@ void Recorder::record(Append append) noexcept {
   try {
     append();
     if (trace_->events.size() <= max_events_) return;
-  } catch (...) {  // NOLINT(bugprone-empty-catch): a lost trace must not fail the request.
+  } catch (...) {  // NOLINT(bugprone-empty-catch): a lost trace must not fail the run.
   }
   trace_.reset();
   live_.clear();

@@ -6,7 +6,7 @@
 namespace memplan::detail {
 namespace {
 
-// A new shape may try them all.
+// This bounds the time to lay out a new shape, which may try them all.
 constexpr std::size_t max_arrangements = 6;
 
 }  // namespace
@@ -50,6 +50,10 @@ std::shared_ptr<const Arrangements::List> Arrangements::list() const {
 // Of two that are added at once, one may be lost. It is found again if it is needed.
 void Arrangements::add(const Schedule& schedule) {
   std::shared_ptr<const List> earlier = list();
+  std::vector<std::uint64_t> offsets;
+  for (const auto& known : *earlier) {
+    if (known->lay_out(schedule.sizes, offsets) <= schedule.arena_bytes) return;
+  }
   auto longer = std::make_shared<List>(1, std::make_shared<Arrangement>(schedule));
   longer->insert(longer->end(), earlier->begin(),
                  earlier->begin() + std::min(earlier->size(), max_arrangements - 1));

@@ -26,7 +26,7 @@ class Arrangement {
     std::uint32_t lower;  // `upper` itself for a buffer that rests on nothing.
   };
 
-  std::vector<Support> supports_;  // A buffer's own come before those that it gives.
+  std::vector<Support> supports_;  // Sorted from the bottom up, so that one pass places all.
 };
 
 /// The arrangements found for one order of events. Sizes grow at different rates, so no single one
@@ -37,6 +37,7 @@ class Arrangements {
 
   /// The newest first.
   std::shared_ptr<const List> list() const;
+  /// Adds the schedule's arrangement, unless a known one does as well for its sizes.
   void add(const Schedule& schedule);
 
  private:

@@ -145,7 +145,7 @@ std::optional<SizeFunction> SizeFitter::exact_product(Sightings sightings) {
   return through(seen_forms_.emplace_back(add(*form)), sightings[0]);
 }
 
-// It takes few sightings, as it tries few forms. Of those that fit, it takes the largest.
+// One sighting is enough here, because few forms are tried. The largest that fits is taken.
 std::optional<SizeFunction> SizeFitter::scratch_space(Sightings sightings) {
   const auto [point, size] = sightings[0];
   const std::uint64_t padding = size % scratch_alignment;

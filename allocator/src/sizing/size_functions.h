@@ -9,8 +9,8 @@
 
 namespace memplan::detail {
 
-/// A size that no function gives exactly, as one that depends on data, is taken to be up to this
-/// many times the worst seen.
+/// A buffer whose size no function gives exactly, such as one that depends on data, gets a slot of
+/// this many times the worst seen.
 inline constexpr double inexact_margin = 1.125;
 
 /// A constant plus two weighted forms.
@@ -39,7 +39,7 @@ class SizeFunctions {
 
   /// The value of each form.
   std::vector<double> forms_at(const Point& point) const;
-  /// Of those, the ones that some tensor's size follows.
+  /// Of those values, the ones of the forms that some tensor's size follows.
   std::vector<double> of_tensors(const std::vector<double>& form_values) const;
   /// By Id. Each is at least 1.
   std::vector<std::uint64_t> sizes_from(const std::vector<double>& form_values) const;

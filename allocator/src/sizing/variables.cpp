@@ -11,14 +11,30 @@ namespace {
 // Far above rounding errors, and below the step between two sizes of a million.
 constexpr double least_new_change = 1e-7;
 
+// Kernels are chosen mostly by a tensor's volume, and less by its proportions.
+constexpr double weight_of_proportions = 0.25;
+
 double dot(const std::vector<double>& one, const std::vector<double>& other) {
   return std::inner_product(one.begin(), one.end(), other.begin(), 0.0);
 }
 
-}  // namespace
-
+// A size may be zero.
 double log_of(std::int64_t size) {
   return std::log(std::max(static_cast<double>(size), 0.5));
+}
+
+}  // namespace
+
+Position::Position(Point its_point) : point(std::move(its_point)) {
+  for (const std::int64_t size : point) log_volume += logs.emplace_back(log_of(size));
+}
+
+double Position::distance_to(const Position& other) const {
+  double sum = std::abs(log_volume - other.log_volume);
+  for (std::size_t i = 0; i < logs.size(); ++i) {
+    sum += weight_of_proportions * std::abs(logs[i] - other.logs[i]);
+  }
+  return sum;
 }
 
 Variables::Variables(const std::vector<Dims>& shapes) {

@@ -46,7 +46,14 @@ class Variables {
   std::vector<std::vector<double>> directions_;  // Orthonormal, in logarithms.
 };
 
-/// The logarithm of a size that may be zero.
-double log_of(std::int64_t size);
+/// A point on a logarithmic scale, on which shapes that lie close tend to use the same kernels.
+struct Position {
+  explicit Position(Point its_point);
+  double distance_to(const Position& other) const;
+
+  Point point;
+  boost::container::small_vector<double, 4> logs;
+  double log_volume = 0;  ///< The sum of those.
+};
 
 }  // namespace memplan::detail

@@ -65,7 +65,8 @@ class OperatorNames final : public OriginSource {
 
   OperatorSigns signs() const override {
     return {results_.mobile_bytes(), results_.kernels(),
-            calls_in_forked_tasks.load(std::memory_order_relaxed) != forked_at_start_};
+            calls_in_forked_tasks.load(std::memory_order_relaxed) != forked_at_start_,
+            results_.switches_gradients_on()};
   }
 
   void stop() override {

@@ -42,6 +42,11 @@ void OperatorResults::note(const at::RecordFunction& call, bool is_outermost) no
       kernels_.fetch_add(count, std::memory_order_relaxed);
     }
   }
+  // Autocast switches gradients on to cache a weight, but only inside another operator's call.
+  if (is_outermost && !began_with_gradients_ && c10::GradMode::is_enabled() &&
+      result.requires_grad()) {
+    switches_gradients_on_.store(true, std::memory_order_relaxed);
+  }
   // A view shares its storage with the tensor that was counted.
   if (is_outermost && result.has_storage() && result.storage().use_count() == 1 &&
       result.storage().allocator() == c10::GetDefaultMobileCPUAllocator()) {

@@ -16,8 +16,8 @@ class PlanningAllocator::Owner final : public detail::RunOwner {
         log(options),
         totals(runtime().pool) {}
 
-  detail::RunSetup prepare(const detail::RunShape& /*request*/) override { return {schedule}; }
-  void finish(const detail::RunShape& /*request*/, detail::RunReport& run) override {
+  detail::RunSetup prepare(const detail::RunShape& /*shape*/) override { return {schedule}; }
+  void finish(const detail::RunShape& /*shape*/, detail::RunReport& run) override {
     totals.add(run);
     if (!run.replayed && !has_warned.exchange(true, std::memory_order_relaxed)) {
       log.warn("pool_budget or the system has no room for the arena of " +

@@ -14,12 +14,12 @@ class TracingAllocator::Owner final : public detail::RunOwner {
       : RunOwner(detail::process_runtime(), detail::resolve_options({})),
         options_(std::move(options)) {}
 
-  detail::RunSetup prepare(const detail::RunShape& /*request*/) override {
+  detail::RunSetup prepare(const detail::RunShape& /*shape*/) override {
     return {.max_trace_events = options_.max_events,
             .origins = detail::watch_operators(options_.module_name)};
   }
 
-  void finish(const detail::RunShape& request, detail::RunReport& run) override {
+  void finish(const detail::RunShape& shape, detail::RunReport& run) override {
     std::optional<Trace> earlier;  // Freed after the lock is released.
     const std::lock_guard guard(mutex_);
     earlier.swap(trace_);
@@ -28,8 +28,8 @@ class TracingAllocator::Owner final : public detail::RunOwner {
     } else if (!run.trace) {
       problem_ = "the last run passed the limit on events, or the heap ran out";
     } else {
-      run.trace->shape = request.shape();
-      run.trace->environment = {TORCH_VERSION, request.threads};
+      run.trace->shape = shape.shape();
+      run.trace->environment = {TORCH_VERSION, shape.threads};
       trace_ = std::move(run.trace);
     }
   }

@@ -1,15 +1,17 @@
+#include "sizing/size_model.h"
+
 #include <algorithm>
 #include <functional>
 #include <map>
 #include <numeric>
 
 #include "sizing/calls.h"
-#include "sizing/family.h"
-
-// How a family finds a function for each allocation of each sample.
 
 namespace memplan::detail {
 namespace {
+
+// A dozen samples cannot tell more than this many apart.
+constexpr std::size_t max_variables = 32;
 
 // Enough to pin a function down, and the time to learn grows with it.
 constexpr std::size_t max_samples_compared = 24;
@@ -76,8 +78,9 @@ class SizeTable {
   std::vector<Column> columns_;
 };
 
-// The best seen go first. The others are temporaries of one kernel among several, or late turns of
-// a loop, and most have the size of a buffer near them.
+// The allocations that most samples have are fitted first. The others are temporaries of one kernel
+// among several, or late turns of a loop. Most of those have a twin, a buffer of the same size
+// nearby, and take its function.
 std::vector<SizeFunctions::Id> fit_allocations(const SizeTable& table, const Calls& calls,
                                                std::size_t count, SizeFitter& fitter) {
   std::vector<std::size_t> times_seen(count);
@@ -113,18 +116,23 @@ std::vector<SizeFunctions::Id> fit_allocations(const SizeTable& table, const Cal
 
 }  // namespace
 
-void Family::learn() {
-  const auto trace_of = [this](std::size_t index) -> const Trace& {
-    return samples_[index]->plan.trace;
+SizeModel fit_size_model(std::span<const std::shared_ptr<const Schedule>> samples,
+                         std::span<const Position> positions, const Variables& variables) {
+  SizeModel model;
+  model.ids.resize(samples.size());
+  if (variables.count() == 0 || variables.count() > max_variables) return model;
+  const auto trace_of = [&](std::size_t index) -> const Trace& {
+    return samples[index]->plan.trace;
   };
-  SizeFitter fitter(functions_, forms_of_inputs(trace_of(0).shape, variables_), variables_.count());
+  SizeFitter fitter(model.functions, forms_of_inputs(trace_of(0).shape, variables),
+                    variables.count());
   std::map<std::size_t, Calls> calls;
-  for (std::size_t index = 0; index < samples_.size(); ++index) {
+  for (std::size_t index = 0; index < samples.size(); ++index) {
     if (trace_of(index).events.size() <= max_events_of_sample)
       calls.emplace(index, trace_of(index));
   }
 
-  bool loops = calls.size() < samples_.size();
+  bool loops = calls.size() < samples.size();
   for (const auto& [index, own] : calls) {
     std::vector<std::size_t> near;
     for (const auto& [other, theirs] : calls) {
@@ -134,61 +142,31 @@ void Family::learn() {
                    max_length_ratio_without_loops * static_cast<double>(theirs.count());
     }
     std::ranges::stable_sort(near, {}, [&, self = index](std::size_t other) {
-      return other == self ? -1 : distance(learned_[self], learned_[other]);
+      return other == self ? -1 : positions[self].distance_to(positions[other]);
     });
     near.resize(std::min(near.size(), max_samples_compared));
     std::ranges::sort(near);  // So that equal columns are fitted once for all samples.
     SizeTable table;
     for (const std::size_t other : near) {
-      table.add_column(learned_[other].point, trace_of(other),
+      table.add_column(positions[other].point, trace_of(other),
                        own.counterparts_in(calls.at(other)));
     }
-    learned_[index].functions =
-        fit_allocations(table, own, trace_of(index).allocations.size(), fitter);
+    model.ids[index] = fit_allocations(table, own, trace_of(index).allocations.size(), fitter);
   }
 
-  if (!loops) return;
+  if (!loops) return model;
   const auto fit_total = [&](auto total_of) {
     std::vector<Sighting> sightings;
-    sightings.reserve(samples_.size());
-    for (std::size_t index = 0; index < samples_.size(); ++index) {
-      sightings.push_back({&learned_[index].point,
-                           std::max<std::uint64_t>(std::invoke(total_of, *samples_[index]), 1)});
+    sightings.reserve(samples.size());
+    for (std::size_t index = 0; index < samples.size(); ++index) {
+      sightings.push_back({&positions[index].point,
+                           std::max<std::uint64_t>(std::invoke(total_of, *samples[index]), 1)});
     }
     return fitter.fit(sightings);
   };
-  totals_ = {fit_total(&Schedule::peak_bytes), fit_total(&Schedule::bound_bytes),
-             fit_total([](const Schedule& sample) { return sample.steps.size(); })};
-}
-
-std::optional<std::size_t> Family::find_order(const Schedule& wanted) const {
-  for (std::size_t order = 0; order < orders_.size(); ++order) {
-    const Trace& known = samples_[orders_[order].first_sample]->plan.trace;
-    if (known.shape.unit_dims == wanted.plan.trace.shape.unit_dims &&
-        known.events == wanted.plan.trace.events) {
-      return order;
-    }
-  }
-  return {};
-}
-
-void Family::group_by_order(const Family* earlier) {
-  for (std::size_t index = 0; index < samples_.size(); ++index) {
-    if (learned_[index].functions.empty()) continue;
-    const Schedule& sample = *samples_[index];
-    const std::vector<double> values =
-        functions_.of_tensors(functions_.forms_at(learned_[index].point));
-    learned_[index].order = find_order(sample).value_or(orders_.size());
-    if (learned_[index].order < orders_.size()) {
-      orders_[learned_[index].order].region.add(values);
-      continue;
-    }
-    const auto known = earlier != nullptr ? earlier->find_order(sample) : std::nullopt;
-    auto arrangements =
-        known ? earlier->orders_[*known].arrangements : std::make_shared<Arrangements>();
-    if (!known) arrangements->add(sample);
-    orders_.push_back({index, Region(values), std::move(arrangements)});
-  }
+  model.totals = {fit_total(&Schedule::peak_bytes), fit_total(&Schedule::bound_bytes),
+                  fit_total([](const Schedule& sample) { return sample.steps.size(); })};
+  return model;
 }
 
 }  // namespace memplan::detail
