@@ -14,7 +14,8 @@ using std::to_string;
 constexpr std::uint64_t notable_share = 10;
 constexpr std::uint64_t serious_share = 3;
 
-// In runs. Misfits are normal while plans are still being widened.
+// How many runs a serious cause must last before it is logged. Misfits are normal
+// while plans are still being widened.
 constexpr std::uint64_t patience_for_misuse = 8;
 constexpr std::uint64_t patience_for_misfits = 64;
 
@@ -24,8 +25,12 @@ constexpr std::uint64_t min_pile_bytes = 1 << 20;
 constexpr std::uint64_t min_kernel_bytes = 16 << 20;
 // From here, growth that a program may well intend gets a warning all the same.
 constexpr std::uint64_t alarming_bytes = 256 << 20;
-// With ideep's share. Growth beyond this has another cause.
+// A kernel takes at most this, with ideep's part. Growth beyond that has another cause.
 constexpr std::uint64_t max_bytes_of_a_kernel = 256 << 10;
+// After this many shapes, of which under this share came again, a large cache is mostly waste.
+// KernelNeeds::Estimate::least is the kernels of two shapes.
+constexpr std::uint64_t min_unrepeated_shapes = 24;
+constexpr double seldom_share = 0.1;
 
 // A quarter more, since the requests so far were only a sample.
 std::uint64_t with_margin(std::uint64_t need) {
@@ -147,7 +152,9 @@ std::optional<Diagnosis> diagnose_kernels(const Circumstances& circumstances) {
   const std::uint64_t cached = std::min(kernels.made, circumstances.kernel_capacity);
   // Where shapes repeat, a cache that holds them all is doing its job.
   const bool is_free = 2 * kernels.wanted <= cached;
-  const bool churns = kernels.made >= 2 * circumstances.kernel_capacity &&
+  const bool seldom_repeats = kernels.made >= min_unrepeated_shapes * kernels.least / 2 &&
+                              kernels.repeating_share < seldom_share;
+  const bool churns = (seldom_repeats || kernels.made >= 2 * circumstances.kernel_capacity) &&
                       circumstances.kernel_capacity >= KernelNeeds::full_cache;
   if (cached == 0 || !(is_free || churns)) return {};
   const std::uint64_t value = is_free ? kernels.wanted : kernels.least;

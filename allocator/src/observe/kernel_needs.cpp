@@ -7,7 +7,7 @@ namespace {
 
 // Before this, a shape that has come only once may well be one of a set that repeats.
 constexpr std::uint64_t runs_to_judge = 64;
-// Older traffic fades.
+// The counts are halved at this many runs, so that older traffic fades.
 constexpr std::uint64_t runs_to_halve_at = 4096;
 // Making a shape's kernels takes less than a request, so losing one hit in this many costs under
 // 1%.
@@ -40,18 +40,15 @@ void KernelNeeds::note_stored(std::uint64_t wanted) {
   stored_ = std::max(stored_, std::min(wanted, full_cache));
 }
 
-// One more shape's worth is for the runs that overlap.
 KernelNeeds::Estimate KernelNeeds::estimate() const {
   if (kernels_ == 0) return {.wanted = stored_};
+  // The room for one more shape is for runs that overlap.
   const auto room_for = [&](std::uint64_t shapes) {
     return std::min(kernels_ * (shapes + 1), full_cache);
   };
   Estimate estimate{.least = room_for(1), .made = kernels_ * new_shapes_};
-  if (runs_ < runs_to_judge) {
-    estimate.wanted = std::max({stored_, estimate.least, room_for(shapes_.size())});
-    return estimate;
-  }
-  // Repeats from further back miss the full cache too.
+  // A shape that repeats from further back than this misses the full cache too. Of the others, the
+  // cache must hold so many that nearly no repeat is lost.
   const std::size_t reach =
       std::min<std::size_t>(max_overcount * full_cache / kernels_, max_shapes);
   std::size_t shapes = 1;
@@ -60,8 +57,11 @@ KernelNeeds::Estimate KernelNeeds::estimate() const {
     lost += repeats_[between];
     if (shapes == 1 && lost > runs_ / tolerated_loss_share) shapes = between + 1;
   }
-  estimate.wanted = room_for(shapes);
-  estimate.repeating_share = static_cast<double>(lost) / static_cast<double>(runs_);
+  estimate.wanted = runs_ < runs_to_judge
+                        ? std::max({stored_, estimate.least, room_for(shapes_.size())})
+                        : room_for(shapes);
+  estimate.repeating_share =
+      static_cast<double>(lost) / static_cast<double>(std::max<std::uint64_t>(runs_, 1));
   return estimate;
 }
 

@@ -13,12 +13,12 @@ class KernelNeeds {
   /// oneDNN's default capacity.
   static constexpr std::uint64_t full_cache = 1024;
 
-  /// All are counts of kernels, but the last.
+  /// The integers count kernels.
   struct Estimate {
-    std::uint64_t wanted = 0;  ///< With fewer, requests would take longer than with a full cache.
-    std::uint64_t least = 0;   ///< With fewer, even one shape would.
-    std::uint64_t made = 0;
-    double repeating_share = 0;  ///< Of the requests: those that gain from more than `least`.
+    std::uint64_t wanted = 0;    ///< With fewer, runs would take longer than with a full cache.
+    std::uint64_t least = 0;     ///< With fewer, even a single repeated shape would take longer.
+    std::uint64_t made = 0;      ///< For all shapes so far.
+    double repeating_share = 0;  ///< The share of runs that gain from more than `least`.
   };
 
   void note_run(std::uint64_t identity);
@@ -33,8 +33,8 @@ class KernelNeeds {
   static constexpr std::size_t max_shapes = 256;
 
   boost::container::static_vector<std::uint64_t, max_shapes> shapes_;  // The latest first.
-  std::array<std::uint32_t, max_shapes> repeats_{};  // By how many others came between.
-  std::uint64_t runs_ = 0;                           // Halved together with those.
+  std::array<std::uint32_t, max_shapes> repeats_{};  // By how many other shapes came between.
+  std::uint64_t runs_ = 0;                           // It is halved whenever repeats_ is.
   std::uint64_t new_shapes_ = 0;
   std::uint64_t kernels_ = 0;
   std::uint64_t stored_ = 0;
