@@ -18,7 +18,7 @@ class PlannedModule(torch.nn.Module):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         memory = state.pop("memory")
-        super().__setstate__(state)
+        torch.nn.Module.__setstate__(self, state)
         model = self._modules["module"]
         assert model is not None
         if RECORD not in vars(model) and memory.plans():  # Only plans held the name.
