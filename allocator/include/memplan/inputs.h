@@ -30,7 +30,11 @@ class MEMPLAN_API ShapeBuilder {
   explicit ShapeBuilder(RunShape& shape) : shape_(shape) {}
 
   /// False once max_values have been taken, and the reader should stop.
-  bool take_value() { return values_left_ > 0 && (--values_left_, true); }
+  bool take_value() {
+    if (values_left_ == 0) return false;
+    --values_left_;
+    return true;
+  }
   std::size_t values_left() const { return values_left_; }
 
   void add_tensor(const c10::TensorImpl& tensor);

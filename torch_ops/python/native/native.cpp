@@ -9,7 +9,7 @@ namespace memplan::python {
 namespace {
 
 // A path in a message need not be UTF-8.
-void set_error(py::handle type, std::string_view text) {
+void set_error(py::handle type, const std::string& text) {
   const auto message = py::reinterpret_steal<py::object>(
       PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
   if (message) PyErr_SetObject(type.ptr(), message.ptr());
