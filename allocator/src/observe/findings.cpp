@@ -162,11 +162,15 @@ std::optional<Diagnosis> diagnose_kernels(const Circumstances& circumstances) {
       std::min(circumstances.growth_outside_pool, cached * max_bytes_of_a_kernel);
   const std::uint64_t saving = held / cached * less(cached, value);
   if (saving < min_kernel_bytes) return {};
-  const std::string cost =
-      is_free ? " at no cost in time."
-              : ". Up to " + to_string(std::lround(100 * kernels.repeating_share)) +
-                    "% more requests would then make their kernels again, unless you round "
-                    "sizes up to a few values.";
+  const long slowed_percent = std::lround(100 * kernels.repeating_share);
+  std::string cost = " at no cost in time.";
+  if (!is_free && slowed_percent == 0) {
+    cost = ". It costs time only if shapes begin to repeat.";
+  } else if (!is_free) {
+    cost = ". Up to " + to_string(slowed_percent) +
+           "% more requests would then make their kernels again, unless you round sizes up to a "
+           "few values.";
+  }
   return Diagnosis{
       advising({"kernel_cache", saving,
                 "oneDNN keeps kernels for each new shape, and the process has grown by " +
