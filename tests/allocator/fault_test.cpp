@@ -19,6 +19,7 @@ thread_local bool is_test_thread = false;
 std::atomic<long> news_left_here{-1};
 std::atomic<long> news_left_elsewhere{-1};
 std::atomic<unsigned> microseconds_a_new_elsewhere{0};
+std::atomic<std::size_t> largest_new{SIZE_MAX};
 std::atomic<bool> ignores_hints{false};
 
 }  // namespace
@@ -32,7 +33,7 @@ extern "C" void* mmap(void* at, std::size_t size, int access, int flags, int fil
 
 [[gnu::visibility("default"), gnu::noinline]] void* operator new(std::size_t size) {
   auto& left = is_test_thread ? news_left_here : news_left_elsewhere;
-  if (left == 0) throw std::bad_alloc();
+  if (left == 0 || size > largest_new) throw std::bad_alloc();
   if (left > 0) --left;
   if (microseconds_a_new_elsewhere > 0 && !is_test_thread) usleep(microseconds_a_new_elsewhere);
   return std::malloc(size);
@@ -324,6 +325,15 @@ TEST(Fault, SlicesThatTheHeapCannotSeparateAreNeverFreed) {
   EXPECT_EQ(result, detail::Pool::Result::refused);
   EXPECT_TRUE(sandbox.pool.free(lease.base()));
   EXPECT_EQ(sandbox.pool.used_bytes(), 4096);
+}
+
+TEST(Fault, ABlockIsRefusedIfTheHeapCannotHoldTheStatesOfItsPages) {
+  Sandbox sandbox;
+  void* block = nullptr;
+  largest_new = 1024;
+  const auto result = sandbox.pool.allocate(1 << 30, UINT64_MAX, block);
+  largest_new = SIZE_MAX;
+  EXPECT_EQ(result, detail::Pool::Result::refused);
 }
 
 [[noreturn]] void exit_during_a_job() {

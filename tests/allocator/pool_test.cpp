@@ -26,6 +26,24 @@ class Pool : public testing::Test, public Sandbox {
     return held;
   }
 
+  /// Leaves a hole that no larger block fits, below a slice. False if the pool refused.
+  bool leave_a_hole(std::uint64_t size, std::uint64_t slice_bytes = 64) {
+    detail::Lease lease;
+    if (pool.open(lease, size, UINT64_MAX) != Result::granted) return false;
+    detail::LiveSlices live;
+    live.insert({{size - slice_bytes, size}});
+    pool.close(lease, live);
+    return true;
+  }
+
+  /// Leaves holes that are still mapped, almost as many as the pool allows itself.
+  void leave_mapped_holes() {
+    system.fail(FakeSystem::threads | FakeSystem::unmaps);
+    for (const int size : {20, 21, 22}) leave_a_hole(size * mebibyte);
+    pool.shrink_to(0);
+    system.fail(FakeSystem::threads);
+  }
+
   /// Does what another thread might do while the pool is in a system call, after `skipped` calls.
   void during_a_call(std::function<void()> action, int skipped = 0) {
     calls_to_skip_ = skipped;
@@ -45,6 +63,9 @@ class Pool : public testing::Test, public Sandbox {
     is_in_call_ = true;
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
   }
+
+  /// A new block is mapped and advised on, and then chunks move to it.
+  static constexpr int calls_before_a_move = 2;
 
   std::atomic<bool> is_in_call_ = false;
   std::atomic<int> calls_to_skip_ = 0;
@@ -178,13 +199,14 @@ TEST_F(Pool, ReportsWhatTheSystemDidNotTakeBack) {
 
 // What it mapped is judged against the bytes in use now, not when the request began.
 TEST_F(Pool, GrowsWhileOthersGrowItDuringASystemCall) {
-  char* const idle_block = allocate(24 * mebibyte);
-  std::vector<char*> blocks = {allocate(64)};
-  pool.free(idle_block);
-  during_a_call([&] { blocks.push_back(allocate(400 * mebibyte)); });
-  blocks.push_back(allocate(25 * mebibyte));
-  ASSERT_EQ(blocks.size(), 3);
-  for (char* const block : blocks) EXPECT_TRUE(pool.free(block));
+  leave_mapped_holes();
+  char* other = nullptr;
+  during_a_call([&] {
+    other = allocate(400 * mebibyte);
+    system.fail(FakeSystem::threads | FakeSystem::unmaps);  // So that a second try cannot help.
+  });
+  EXPECT_NE(allocate(23 * mebibyte), nullptr);
+  EXPECT_NE(other, nullptr);
 }
 
 TEST_F(Pool, TrimWaitsForPagesThatAnotherThreadIsGivingBack) {
@@ -200,6 +222,7 @@ TEST_F(Pool, APointerInOneOfItsHolesIsNotItsOwn) {
   pool.free(large);
   pool.trim();
   EXPECT_FALSE(pool.free(large + mebibyte));
+  EXPECT_FALSE(pool.free(held + mebibyte));
   EXPECT_TRUE(pool.free(held));
 }
 
@@ -220,9 +243,14 @@ TEST_F(Pool, TheBytesAroundABlockCanBeRead) {
 }
 
 TEST_F(Pool, ASizeThatWouldOverflowIsRefused) {
+  system.on_call = [] { ADD_FAILURE(); };
   EXPECT_EQ(allocate(UINT64_MAX), nullptr);
+  system.on_call = [] {};
+  char* const block = allocate(64);
+  pool.free(block);
   detail::Lease lease;
-  EXPECT_EQ(pool.open(lease, std::uint64_t{1} << 50, UINT64_MAX), Result::refused);
+  EXPECT_EQ(pool.open(lease, detail::System::address_room, UINT64_MAX), Result::refused);
+  EXPECT_FALSE(pool.may_contain(block + 1024 * mebibyte));
   EXPECT_EQ(pool.usage().used_bytes, 0);
 }
 
@@ -241,6 +269,7 @@ TEST_F(Pool, ALeaseKeepsWhatLiesBelowItsTop) {
 
 TEST_F(Pool, GoesRoundAMappingOfOtherCodeAndLeavesItsPointersAlone) {
   char* const first = allocate(64);
+  pool.trim();
   char* const foreign = first + 3 * mebibyte;
   system.foreign_page = reinterpret_cast<std::byte*>(foreign);
   // For this moment, the pool takes the place for its new block's.
@@ -262,12 +291,15 @@ TEST_F(Pool, ItsFreePagesMakeWayForABlockUnderALimitOnAddresses) {
 TEST_F(Pool, MapsNoMoreThanItsLimitEvenIfNothingCanBeUnmapped) {
   system.fail(FakeSystem::threads | FakeSystem::unmaps);
   for (std::uint64_t size = 20 * mebibyte; size < 30 * mebibyte; size += mebibyte) {
-    char* const block = allocate(size);
-    if (block != nullptr) allocate(4 * mebibyte + size / 16);
-    pool.free(block);
-    const std::uint64_t peak_used = pool.used_bytes() + size;
-    ASSERT_LE(system.mapped_bytes(), detail::Pool::address_limit(peak_used));
+    leave_a_hole(size);
+    ASSERT_LE(system.mapped_bytes(), detail::Pool::address_limit(pool.used_bytes() + size));
   }
+}
+
+TEST_F(Pool, UnmapsItsHolesWellBeforeItReachesThatLimit) {
+  leave_mapped_holes();
+  ASSERT_TRUE(leave_a_hole(23 * mebibyte));
+  EXPECT_LE(system.mapped_bytes(), 80 * mebibyte);
 }
 
 TEST_F(Pool, LeavesMostOfTheProcesssMappingsToOthers) {
@@ -281,6 +313,14 @@ TEST_F(Pool, LeavesMostOfTheProcesssMappingsToOthers) {
   const auto is_gap = [&](char* hole) { return !system.is_mapped(hole + (40 << 10)); };
   EXPECT_LE(std::ranges::count_if(holes, is_gap), 4096);
   EXPECT_LE(pool.usage().resident_bytes, 2 * holes.size() * system.page_bytes());
+
+  system.pages_seem_written = true;
+  char* const dense = allocate(24 * mebibyte);
+  allocate(mebibyte);
+  pool.look();
+  pool.free(dense);
+  allocate(25 * mebibyte);
+  EXPECT_TRUE(system.is_mapped(dense + 20 * mebibyte));
 }
 
 TEST_F(Pool, SettlingWaitsForPagesThatAnotherThreadIsGivingBack) {
@@ -442,6 +482,142 @@ TEST_F(Pool, FreePagesGoBackAtOnceOnlyIfAddressesAreScarce) {
     pool.offer_free_pages();
     EXPECT_EQ(system.mapped_bytes() < mebibyte, limit == 512 * mebibyte);
   }
+}
+
+TEST_F(Pool, TheBudgetTakesPagesThatTheSystemRefusedEarlier) {
+  leave_a_hole(8 * mebibyte);
+  system.fail(FakeSystem::threads | FakeSystem::unmaps | FakeSystem::discards);
+  allocate(9 * mebibyte, 10 * mebibyte);
+  system.fail(FakeSystem::threads);
+  allocate(9 * mebibyte, 19 * mebibyte);
+  EXPECT_LE(pool.usage().resident_bytes, 19 * mebibyte);
+}
+
+TEST_F(Pool, TrimWaitsForAThreadThatBeganToGiveBackAfterIt) {
+  for (const int size : {4, 8}) leave_a_hole(size * mebibyte);
+  std::jthread other;
+  system.on_call = [&] {
+    const int call = calls_to_skip_++;
+    if (call == 1) dawdle();
+    if (call != 0) return;
+    other = std::jthread([&] { pool.shrink_to(0); });
+    while (!is_in_call_) std::this_thread::yield();
+  };
+  pool.trim();
+  EXPECT_LT(system.mapped_bytes(), mebibyte);
+}
+
+TEST_F(Pool, ALeaseThatGoesBackAtOnceLeavesItsSlices) {
+  pool.set_unattended(true);
+  leave_a_hole(8 * mebibyte, mebibyte);
+  EXPECT_EQ(pool.usage().resident_bytes, mebibyte + system.page_bytes());
+  EXPECT_TRUE(pool.check_invariants());
+}
+
+TEST_F(Pool, NewChunksAreHugeInPlaceOfThoseGivenBackUnlessThatIsVetoedOrFails) {
+  for (const std::string_view obstacle : {"none", "veto", "failure"}) {
+    SCOPED_TRACE(obstacle);
+    char* const held = free_a_dense_block(8 * mebibyte);
+    pool.shrink_to(0);
+    pool.veto_huge_pages(obstacle == "veto" ? 1 : 0);
+    system.fail(FakeSystem::threads | (obstacle == "failure" ? FakeSystem::maps : 0U));
+    char* block = allocate(8 * mebibyte);
+    system.fail(FakeSystem::threads);
+    if (block == nullptr) {
+      block = allocate(8 * mebibyte);
+      pool.look();
+    }
+    EXPECT_EQ(system.is_huge(block + 2 * mebibyte), obstacle != "veto");
+    pool.veto_huge_pages(obstacle == "veto" ? -1 : 0);
+    pool.free(block);
+    pool.free(held);
+    pool.trim();
+  }
+}
+
+TEST_F(Pool, GivesNoAdviceAboutTheMappingsOfOtherCode) {
+  char* const block = free_a_dense_block(8 * mebibyte) - 8 * mebibyte;
+  system.foreign_page = reinterpret_cast<std::byte*>(block - mebibyte);
+  pool.trim();
+  EXPECT_FALSE(system.is_mapped(block));
+}
+
+TEST_F(Pool, NeitherEndOfAMoveIsUsedMeanwhile) {
+  char* const held = free_a_dense_block(24 * mebibyte);
+  during_a_call(
+      [&] {
+        pool.look();
+        EXPECT_FALSE(system.is_huge(held + 2 * mebibyte));
+        EXPECT_TRUE(system.is_huge(held + 4 * mebibyte));
+        EXPECT_GT(allocate(23 * mebibyte), held);
+      },
+      calls_before_a_move);
+  allocate(25 * mebibyte);
+  EXPECT_LT(calls_to_skip_, 0);
+}
+
+TEST_F(Pool, NothingMovesToAChunkThatIsBeingCollapsed) {
+  char* const held = free_a_dense_block(24 * mebibyte);
+  std::atomic<bool> is_allocated = false;
+  std::jthread other;
+  // The look passes the target of the first move, and its fourth call collapses that of the second.
+  system.on_call = [&] {
+    const int call = calls_to_skip_++;
+    if (call == calls_before_a_move) {
+      other = std::jthread([&] { pool.look(); });
+      while (!is_in_call_) std::this_thread::yield();
+    } else if (call == calls_before_a_move + 4) {
+      is_in_call_ = true;
+      while (!is_allocated) std::this_thread::yield();
+    }
+  };
+  allocate(25 * mebibyte);
+  is_allocated = true;
+  EXPECT_EQ(held[2 * mebibyte], '\xee');
+  EXPECT_EQ(held[4 * mebibyte], 0);
+}
+
+TEST_F(Pool, AFailedMoveNeverUnmapsTheBytesAfterANeighbour) {
+  char* const dense = free_a_dense_block(24 * mebibyte) - 24 * mebibyte;
+  ASSERT_EQ(allocate(24 * mebibyte), dense);
+  char* const end = allocate(2 * mebibyte - 64) + 2 * mebibyte - 64;
+  pool.free(dense);
+  system.fail(FakeSystem::threads | FakeSystem::moves);
+  system.on_call = [&] { EXPECT_TRUE(system.is_mapped(end)); };
+  EXPECT_EQ(allocate(25 * mebibyte), end);
+}
+
+TEST_F(Pool, PagesInOneSystemCallAreLeftOutOfAnother) {
+  allocate(64);
+  char* const small = allocate(32 << 10);
+  char* const large = allocate(8 * mebibyte);
+  allocate(64);
+  pool.free(small);
+  during_a_call([&] {
+    pool.free(large);
+    pool.shrink_to(0);
+  });
+  pool.shrink_to(0);
+  EXPECT_TRUE(system.is_mapped(small + (16 << 10)));
+  EXPECT_FALSE(system.is_mapped(large + mebibyte));
+}
+
+TEST_F(Pool, AChunkIsNotGivenBackDuringItsCollapse) {
+  system.pages_seem_written = true;
+  char* const block = allocate(2 * mebibyte);
+  pool.free(block);
+  during_a_call([&] { pool.shrink_to(0); }, 1);
+  pool.look();
+  EXPECT_TRUE(system.is_huge(block));
+}
+
+TEST_F(Pool, AChunkIsNotOfferedDuringItsOffer) {
+  free_a_dense_block(64 * mebibyte);
+  system.on_offer = [&] {
+    if (!is_in_call_.exchange(true)) pool.look();
+  };
+  pool.offer_free_pages();
+  EXPECT_EQ(system.offered_bytes, 62 * mebibyte);
 }
 
 }  // namespace

@@ -213,6 +213,7 @@ class FakeSystem final : public detail::System {
   // Advice may come late, when the pages have gone.
   void advise(std::byte* at, std::uint64_t size, Page to) {
     on_call();
+    if (foreign_page >= at && foreign_page < at + size) std::abort();
     for (std::uint64_t done = 0; done < size; done += page_bytes_) {
       Page other = to == huge ? small : huge;
       state_of(at + done).compare_exchange_strong(other, to, relaxed);
