@@ -42,9 +42,7 @@ Model load_script(const Job& job) {
   if (!is_frozen) module.eval();
   if (job.optimize != "none" && !is_frozen) module = torch::jit::freeze(module);
   if (job.optimize == "inference") module = torch::jit::optimize_for_inference(module);
-  const Forward forward = [module](const Arguments& inputs) mutable {
-    return module.forward(inputs);
-  };
+  Forward forward = [module](const Arguments& inputs) mutable { return module.forward(inputs); };
   const std::vector<c10::Argument> all =
       module.get_method("forward").function().getSchema().arguments();
   return {job.use_static_runtime ? static_runtime_for(module) : [forward] { return forward; },
@@ -67,7 +65,7 @@ Model load_package(const Job& job) {
 #if MEMPLAN_HAS_AOTI_PACKAGES
   const auto loader = std::make_shared<torch::inductor::AOTIModelPackageLoader>(job.model, "model",
                                                                                 false, job.workers);
-  const Forward forward = [loader](const Arguments& inputs) {
+  Forward forward = [loader](const Arguments& inputs) {
     std::vector<at::Tensor> tensors;
     for (const c10::IValue& input : inputs) tensors.push_back(input.toTensor());
     return c10::IValue(loader->run(tensors));
