@@ -20,19 +20,26 @@ endif()
 include(GNUInstallDirs)
 include(cmake/targets.cmake)
 
-# Only Boost's headers are used, and some packages of them hold no CMake files.
-find_path(MEMPLAN_BOOST_INCLUDE_DIR boost/version.hpp REQUIRED)
-add_library(memplan_boost INTERFACE)
-target_include_directories(memplan_boost SYSTEM INTERFACE ${MEMPLAN_BOOST_INCLUDE_DIR})
 if(SKBUILD)
   find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
-  execute_process(COMMAND ${Python_EXECUTABLE} -c "import torch; print(torch.utils.cmake_prefix_path)"
-    OUTPUT_VARIABLE torch_prefix OUTPUT_STRIP_TRAILING_WHITESPACE RESULT_VARIABLE import_failed)
+  # pip hides the installed torch from a build through the environment, which -E ignores.
+  foreach(flag -B -E)
+    execute_process(
+      COMMAND ${Python_EXECUTABLE} ${flag} -c "import torch; print(torch.utils.cmake_prefix_path)"
+      OUTPUT_VARIABLE torch_prefix OUTPUT_STRIP_TRAILING_WHITESPACE
+      ERROR_VARIABLE import_error RESULT_VARIABLE import_failed)
+    if(NOT import_failed)
+      break()
+    endif()
+  endforeach()
   if(import_failed)
-    message(FATAL_ERROR "memplan builds against the torch that will run it. Install torch and "
-      "scikit-build-core, then pass --no-build-isolation to pip.")
+    message(FATAL_ERROR "memplan builds against the torch that will run it. Install torch first. "
+      "An installer other than pip also needs scikit-build-core, and --no-build-isolation.\n"
+      "${import_error}")
   endif()
   list(PREPEND CMAKE_PREFIX_PATH ${torch_prefix})
+elseif(MEMPLAN_WITH_TORCH)
+  find_package(Python 3.10 COMPONENTS Interpreter Development.Module)
 endif()
 if(MEMPLAN_WITH_TORCH)
   include(cmake/libtorch.cmake)
@@ -40,6 +47,7 @@ if(MEMPLAN_WITH_TORCH)
   # Also for the parts that know no LibTorch, as they share std::string with those that do.
   add_compile_definitions(${MEMPLAN_ABI_DEFINITION})
 endif()
+include(cmake/dependencies.cmake)
 
 add_subdirectory(planner)
 add_subdirectory(allocator)

@@ -1,6 +1,3 @@
-find_package(spdlog REQUIRED)
-find_package(nlohmann_json REQUIRED)
-
 # A layer is one folder of src. It sees its own headers and those of the layer below, through a
 # folder that holds nothing else, so an include from above fails to compile.
 function(memplan_add_layer name below)
@@ -27,9 +24,8 @@ memplan_add_layer(run memplan_layer_observe)
 # Header-only and hidden, so spdlog can never clash with the host program's own.
 target_compile_definitions(memplan_layer_base PRIVATE FMT_HEADER_ONLY)
 target_link_libraries(memplan_layer_base
-  PUBLIC Threads::Threads memplan_boost ${CMAKE_DL_LIBS}
+  PUBLIC Threads::Threads ${CMAKE_DL_LIBS}
   PRIVATE spdlog::spdlog_header_only)
-target_link_libraries(memplan_layer_observe PRIVATE nlohmann_json::nlohmann_json)
 
 if(NOT MEMPLAN_WITH_TORCH)
   return()

@@ -1,6 +1,3 @@
-find_package(CLI11 REQUIRED)
-find_package(nlohmann_json REQUIRED)
-
 # The page's files are compiled into the command.
 set(page_script)
 foreach(file page.css elements.js plots.js arena_view.js arena_drawing.js arena_controls.js
@@ -19,8 +16,7 @@ configure_file(report/page_template.h.in page_template.h @ONLY)
 add_library(memplan_cli_common STATIC compare/statistics.cpp input_spec.cpp resident.cpp)
 memplan_configure(memplan_cli_common)
 target_include_directories(memplan_cli_common PUBLIC .)
-target_link_libraries(memplan_cli_common
-  PUBLIC memplan_buffer_set memplan_boost nlohmann_json::nlohmann_json)
+target_link_libraries(memplan_cli_common PUBLIC memplan_buffer_set)
 
 # The command links no LibTorch, so planning starts at once and stays small.
 add_executable(memplan_cli

@@ -1,7 +1,8 @@
 # Settings that all of memplan's own targets share. None of them reaches a consumer.
 
 # One translation unit a target, as most of the time goes to reading other libraries' headers.
-# It holds for every way to install, so users build what the tests have built.
+# It holds for every way to install, so users build what the tests have built. scripts/tidy.py
+# checks that each file also compiles by itself.
 set(CMAKE_UNITY_BUILD ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
@@ -17,6 +18,9 @@ endif()
 
 function(memplan_configure target)
   target_compile_features(${target} PUBLIC cxx_std_20)
+  # Installed libraries share one folder, so a target that forgot to name these would fail to build
+  # only where they are fetched.
+  target_link_libraries(${target} PRIVATE memplan_boost nlohmann_json::nlohmann_json)
   set_target_properties(${target} PROPERTIES
     CXX_EXTENSIONS OFF
     CXX_VISIBILITY_PRESET hidden

@@ -1,5 +1,3 @@
-find_package(nlohmann_json REQUIRED)
-
 # Shared with the command and the pass, but no part of the public surface.
 add_library(memplan_whole_file STATIC internal/whole_file/whole_file.cpp)
 memplan_configure(memplan_whole_file)
@@ -12,7 +10,7 @@ add_library(memplan_json OBJECT
   src/formats/trace_json.cpp)
 memplan_configure(memplan_json)
 target_include_directories(memplan_json PRIVATE src)
-target_link_libraries(memplan_json PRIVATE memplan_whole_file nlohmann_json::nlohmann_json)
+target_link_libraries(memplan_json PRIVATE memplan_whole_file)
 
 memplan_add_library(planner
   src/files.cpp
@@ -36,7 +34,7 @@ memplan_add_library(planner
   src/verify.cpp
   $<TARGET_OBJECTS:memplan_json>)
 target_compile_definitions(memplan_planner INTERFACE ${MEMPLAN_ABI_DEFINITION})
-target_link_libraries(memplan_planner PRIVATE memplan_whole_file nlohmann_json::nlohmann_json)
+target_link_libraries(memplan_planner PRIVATE memplan_whole_file)
 
 # Traces, plans and CSV files as one kind of thing, for the command. Not public either.
 add_library(memplan_buffer_set STATIC
@@ -50,4 +48,4 @@ add_library(memplan_buffer_set STATIC
 memplan_configure(memplan_buffer_set)
 target_include_directories(memplan_buffer_set PUBLIC internal/buffer_set PRIVATE src)
 target_link_libraries(memplan_buffer_set
-  PUBLIC memplan_whole_file memplan::planner nlohmann_json::nlohmann_json)
+  PUBLIC memplan_whole_file memplan::planner)

@@ -31,5 +31,5 @@ memplan_add_fuzzer(router_fuzzer SOURCES router_fuzzer.cpp LIBRARIES memplan_lay
 memplan_add_fuzzer(sizing_fuzzer SOURCES sizing_fuzzer.cpp LIBRARIES memplan_layer_run)
 memplan_add_fuzzer(input_spec_fuzzer
   SOURCES input_spec_fuzzer.cpp ${PROJECT_SOURCE_DIR}/cli/input_spec.cpp
-  LIBRARIES memplan::planner memplan_boost)
+  LIBRARIES memplan::planner)
 target_include_directories(input_spec_fuzzer PRIVATE ${PROJECT_SOURCE_DIR}/cli)

@@ -5,7 +5,6 @@ memplan_add_test(planner_test
   LIBRARIES memplan_buffer_set)
 target_compile_definitions(planner_test PRIVATE MEMPLAN_FIXTURES="${tests_dir}/fixtures")
 
-find_package(CLI11 REQUIRED)
 add_executable(planner_benchmark EXCLUDE_FROM_ALL ${tests_dir}/benchmarks/planner_benchmark.cpp)
 memplan_configure(planner_benchmark)
 target_link_libraries(planner_benchmark PRIVATE memplan_buffer_set CLI11::CLI11)

@@ -1,4 +1,4 @@
-"""Configures against a stand-in for a CUDA build of torch that has the old C++ ABI."""
+"""Configures the build as it would be on other machines. Nothing is compiled."""
 
 import json
 import re
@@ -33,3 +33,20 @@ def test_a_cuda_build_needs_no_toolkit_and_its_abi_reaches_every_file(tmp_path):
     assert {"memplan_planner", "memplan_layer_pool", "memplan_cli", "memplan_worker"} < targets
     assert [one["file"] for one in commands if "_USE_CXX11_ABI=0" not in one["command"]] == []
     assert "torch_cuda" not in (tmp_path / "build/build.ninja").read_text()
+    assert list(tmp_path.glob("build/_deps/*")) == []  # The installed libraries were found.
+
+
+LIBRARIES = ("SPDLOG", "JSON", "CLI11", "BOOST", "PYBIND11")
+
+
+def test_each_library_can_come_from_a_fetched_release(tmp_path):
+    copies = [f"-DFETCHCONTENT_SOURCE_DIR_MEMPLAN_{name}={tmp_path / name}" for name in LIBRARIES]
+    not_installed = [f"-DMEMPLAN_{name}_INCLUDE_DIR=OFF" for name in ("BOOST", "PYBIND11")]
+    not_installed += [
+        f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in ("spdlog", "nlohmann_json", "CLI11")
+    ]
+    for name in LIBRARIES:
+        (tmp_path / name / "include").mkdir(parents=True)
+    run("cmake", "-S", ROOT, "-B", tmp_path / "build", "-GNinja", *copies, *not_installed)
+    rules = (tmp_path / "build/build.ninja").read_text()
+    assert [name for name in LIBRARIES if f"-isystem {tmp_path / name}" not in rules] == []

@@ -72,6 +72,7 @@ def clone(monkeypatch):
     monkeypatch.setenv("PREFIX", os.path.abspath("../installed"))
     monkeypatch.setenv("PIP_PREFIX", os.path.abspath("../pip_prefix"))
     monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_NO_BUILD_ISOLATION", "0")  # To pip, 0 means that there is none.
 
 
 @pytest.fixture
@@ -100,6 +101,7 @@ def test_every_block_is_of_a_kind_that_is_run_or_is_plain_text():
         "json",
         "csv",
         "text",
+        "dockerfile",  # The manual says that it was not run.
     }
 
 

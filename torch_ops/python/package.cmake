@@ -1,23 +1,7 @@
 # The Python package, importable from the build tree with PYTHONPATH=BUILD/python.
 
-if(NOT SKBUILD)
-  find_package(Python 3.10 COMPONENTS Interpreter Development.Module)
-  if(NOT Python_FOUND)
-    message(STATUS "memplan: without Python's headers, its package is not built")
-    return()
-  endif()
-endif()
-
-# A torch from pip brings its own copy of pybind11's headers. Only one copy may be seen, so that one
-# is taken where it exists.
-get_target_property(torch_includes torch INTERFACE_INCLUDE_DIRECTORIES)
-find_path(MEMPLAN_PYBIND11_INCLUDE_DIR pybind11/pybind11.h PATHS ${torch_includes} NO_DEFAULT_PATH)
-find_path(MEMPLAN_PYBIND11_INCLUDE_DIR pybind11/pybind11.h)
-if(NOT MEMPLAN_PYBIND11_INCLUDE_DIR)
-  if(SKBUILD)
-    message(FATAL_ERROR "This torch comes without pybind11's headers. Install pybind11.")
-  endif()
-  message(STATUS "memplan: without pybind11's headers, its Python package is not built")
+if(NOT Python_FOUND)
+  message(STATUS "memplan: without Python's headers, its package is not built")
   return()
 endif()
 
@@ -44,11 +28,10 @@ LIBRARY_FOLDER = \"${libraries}\"
 
 file(GLOB native_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/native/*.cpp)
 Python_add_library(memplan_native MODULE WITH_SOABI ${native_sources})
-target_include_directories(memplan_native SYSTEM PRIVATE ${MEMPLAN_PYBIND11_INCLUDE_DIR})
 memplan_configure(memplan_native)
 set_target_properties(memplan_native PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH "$ORIGIN/${libraries}")
-target_link_libraries(memplan_native PRIVATE memplan::memplan)
+target_link_libraries(memplan_native PRIVATE memplan::memplan memplan_pybind11)
 
 # One Python field for each entry of a list in the C++ headers. The rest of the arguments are pairs
 # of a C++ type and its Python annotation.
