@@ -1,10 +1,12 @@
 #include <CLI/CLI.hpp>
 #include <iostream>
+#include <regex>
 
 #include "commands.h"
 #include "exec/session.h"
 #include "exec/signals.h"
 #include "exec/summary.h"
+#include "exec_report.h"
 #include "mallocs.h"
 #include "memplan/error.h"
 #include "option_flags.h"
@@ -15,6 +17,7 @@ namespace {
 struct ExecArguments {
   Variables options;
   std::string malloc;
+  std::vector<std::string> requests;
 };
 
 int exec(const ExecArguments& arguments, const std::vector<std::string>& program) {
@@ -29,9 +32,21 @@ int exec(const ExecArguments& arguments, const std::vector<std::string>& program
                    "keeps its own\n";
     }
   }
+  for (const std::string& target : arguments.requests) {
+    if (!std::regex_match(target, std::regex(R"([^\s:]+:[^\s:]+)"))) {
+      throw Error("--request is '" + target + "', but must be like package.module:function");
+    }
+    variables[detail::exec_requests_variable] += target + " ";
+  }
   const ExecSession session;
   const int status = run_and_relay_signals(program, session.added_to(variables));
-  print_summary(session.report(), std::cerr);
+  const ExecReport report = session.report();
+  print_summary(report, std::cerr);
+  for (const std::string& target : arguments.requests) {
+    if (report.found_requests.contains(target)) continue;
+    std::cerr << "memplan: --request " << target
+              << " had no effect: the program loaded no such Python function\n";
+  }
   return status;
 }
 
@@ -47,6 +62,13 @@ void add_exec_command(CLI::App& app, const std::vector<std::string>& program) {
                    "Also preload tcmalloc, mimalloc, jemalloc or a library's path. auto takes the "
                    "first of those that is installed")
       ->type_name("NAME");
+  command
+      ->add_option(
+          "--request", arguments->requests,
+          "Under --memory-limit, make each call of this Python function one request. It may "
+          "be given several times")
+      ->type_name("MODULE:FUNCTION")
+      ->allow_extra_args(false);
   add_option_flags(*command, arguments->options);
   command->allow_extras()->callback([command, arguments, &program] {
     if (command->remaining_size() > 0) {

@@ -4,8 +4,8 @@
 #include <boost/algorithm/string/case_conv.hpp>
 #include <boost/algorithm/string/replace.hpp>
 
+#include "admission/limits.h"
 #include "base/options.h"
-#include "limit/limits.h"
 
 namespace memplan::cli {
 namespace {

@@ -16,7 +16,7 @@ inline std::string fixed(double value, int decimals) {
 }
 
 inline std::string megabytes(double bytes) {
-  return detail::in_megabytes(bytes);
+  return detail::in_mebibytes(bytes);
 }
 
 /// Rounded down, so that 100% means all.

@@ -7,6 +7,7 @@ add_library(memplan_json OBJECT
   src/formats/json_document.cpp
   src/formats/json_envelope.cpp
   src/formats/json_limits.cpp
+  src/formats/requests_json.cpp
   src/formats/trace_json.cpp)
 memplan_configure(memplan_json)
 target_include_directories(memplan_json PRIVATE src)

@@ -15,6 +15,7 @@ endfunction()
 
 add_subdirectory(planner)
 add_subdirectory(allocator)
+add_subdirectory(admission)
 if(MEMPLAN_BUILD_CLI)
   add_subdirectory(cli)
 endif()

@@ -47,6 +47,7 @@ ExecReport ExecSession::report() const {
   for (std::string line; std::getline(events, line);) {
     report.has_libtorch |= line[0] == detail::exec_attached;
     if (line[0] == detail::exec_refused) report.refusals.insert(line.substr(1));
+    if (line[0] == detail::exec_found_request) report.found_requests.insert(line.substr(1));
   }
   int last_process = 0;
   for (const detail::ModelStatus& status :

@@ -16,6 +16,7 @@ struct ExecReport {
 
   std::vector<Model> models;  ///< The busiest first.
   std::set<std::string> refusals;
+  std::set<std::string> found_requests;
   bool has_libtorch = false;
 };
 

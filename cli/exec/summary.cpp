@@ -1,6 +1,7 @@
 #include "exec/summary.h"
 
 #include "base/log.h"
+#include "base/units.h"
 #include "installation.h"
 #include "observe/findings.h"
 #include "units.h"
@@ -59,6 +60,13 @@ void print_summary(const ExecReport& report, std::ostream& out) {
   if (report.models.size() > max_models_listed) {
     out << "memplan: and " << report.models.size() - max_models_listed << " more models, with "
         << other_runs << " runs\n";
+  }
+  Stats all;
+  for (const ExecReport::Model& model : report.models) add_up(all, model.status.stats);
+  if (all.service_peak_bytes > 0) {
+    out << "memplan: the service, with " << all.service_workers << " workers, held up to "
+        << detail::in_mebibytes(all.service_peak_bytes) << " under its memory_limit of "
+        << detail::in_mebibytes(all.limit_bytes) << '\n';
   }
   for (const std::string& obstacle : obstacles_in(report)) out << "memplan: " << obstacle << '\n';
 }

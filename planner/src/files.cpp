@@ -60,9 +60,24 @@ std::string format_plans(const std::vector<Plan>& plans) {
 }
 
 std::vector<Plan> parse_plans(std::string_view text) {
-  TraceOrPlans content = parse(text);
-  if (auto* plans = std::get_if<std::vector<Plan>>(&content)) return std::move(*plans);
-  throw Error("this is a trace, not a plan; `memplan plan` makes a plan from it");
+  return parse_plan_file(text).plans;
+}
+
+void save_plan_file(const PlanFile& content, const std::filesystem::path& path) {
+  save_json(path, format_plan_file(content));
+}
+
+PlanFile load_plan_file(const std::filesystem::path& path) {
+  return load(path, parse_plan_file);
+}
+
+std::string format_plan_file(const PlanFile& content) {
+  return write_plans_json(content.plans, content.requests);
+}
+
+PlanFile parse_plan_file(std::string_view text) {
+  const nlohmann::json document = parse_json(text);
+  return read_plan_file_json(JsonValue(document));
 }
 
 }  // namespace memplan

@@ -1,25 +1,13 @@
 #include "base/container.h"
 
 #include <gtest/gtest.h>
-#include <unistd.h>
 
-#include <fstream>
+#include "support/mock_files.h"
 
 namespace memplan::test {
 namespace {
 
-class MockCgroups : public testing::Test {
- protected:
-  ~MockCgroups() override { std::filesystem::remove_all(root); }
-
-  void write(const std::string& name, const std::string& content) const {
-    std::filesystem::create_directories((root / name).parent_path());
-    std::ofstream(root / name) << content << '\n';
-  }
-
-  const std::filesystem::path root =
-      testing::TempDir() + "memplan-cgroups-" + std::to_string(getpid());
-};
+class MockCgroups : public testing::Test, protected MockFiles {};
 
 TEST_F(MockCgroups, Version2TakesTheTightestOfAllAncestors) {
   write("proc/self/cgroup", "0::/pods/a:b/app");
@@ -50,6 +38,36 @@ TEST_F(MockCgroups, Version1WithOnlyTheContainersOwnGroupMounted) {
   EXPECT_EQ(detail::read_container(root).cores, std::nullopt);
   write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "50000");
   EXPECT_EQ(detail::read_container(root).cores, 0.5);
+}
+
+TEST_F(MockCgroups, ALimitOnAHiddenParentAndASoftLimitCount) {
+  write("proc/self/cgroup", "4:memory:/task/app");
+  write("proc/self/mountinfo", "2 1 0:2 /task/app /v1 ro - cgroup cgroup rw,memory");
+  write("v1/memory.limit_in_bytes", "9223372036854771712");
+  write("v1/memory.stat", "cache 1\nhierarchical_memory_limit 9223372036854771712");
+  EXPECT_EQ(detail::read_container(root).memory_bytes, std::nullopt);
+  write("v1/memory.stat", "cache 1\r\n\r\nhierarchical_memory_limit 7000\r");
+  EXPECT_EQ(detail::read_container(root).memory_bytes, 7000);
+
+  write("proc/self/cgroup", "0::/");
+  write("proc/self/mountinfo", "2 1 0:2 / /v2 rw - cgroup2 cgroup2 rw");
+  write("v2/memory.max", "max");
+  write("v2/memory.high", "6000");
+  EXPECT_EQ(detail::read_container(root).memory_bytes, 6000);
+}
+
+TEST_F(MockCgroups, CachesDoNotCountAndMappedFilesDo) {
+  write("v2/memory.current", "1000");
+  write("v2/memory.stat",
+        "file 550\nshmem 50\nfile_mapped 168\nactive_file 200\ninactive_file 380\nslab_reclaimable "
+        "20");
+  EXPECT_EQ(detail::unreclaimable_bytes_of(root / "v2"), 1000 - (500 - 168) - 20);
+  write("v1/memory.usage_in_bytes", "1000");
+  write("v1/memory.stat",
+        "inactive_file 1\ntotal_cache 500\ntotal_mapped_file 168\ntotal_active_file "
+        "200\ntotal_inactive_file 300");
+  EXPECT_EQ(detail::unreclaimable_bytes_of(root / "v1"), 1000 - (500 - 168));
+  EXPECT_EQ(detail::unreclaimable_bytes_of(root / "none"), std::nullopt);
 }
 
 TEST_F(MockCgroups, MissingOrDamagedFilesSetNoLimit) {

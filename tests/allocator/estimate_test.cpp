@@ -43,7 +43,7 @@ TEST_F(Estimates, UnreadValuesMissingInputsAndExtrapolationAreNeverCertain) {
   EXPECT_EQ(estimate(1000).certain_bytes, 0);
   const InputShape inputs = tensor_of({8});
   detail::RunShape with_a_number(inputs, 1);
-  with_a_number.has_unread_values = true;
+  with_a_number.unread_values = 1;
   EXPECT_EQ(model->store().estimate(with_a_number).certain_bytes, 0);
   warm_up(*model, pipeline({mb, 64}));
   EXPECT_EQ(model->store().estimate(request_of()).likely_bytes, mb + 64);

@@ -14,7 +14,7 @@ endfunction()
 
 # The code under test must report its coverage too.
 foreach(library memplan_json memplan_buffer_set memplan_planner memplan_layer_base
-    memplan_layer_pool memplan_layer_limit memplan_layer_replay memplan_layer_sizing
+    memplan_layer_pool memplan_layer_admission memplan_layer_replay memplan_layer_sizing
     memplan_layer_plans memplan_layer_observe memplan_layer_run)
   target_compile_options(${library} PRIVATE -fsanitize=fuzzer-no-link)
 endforeach()

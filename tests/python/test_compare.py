@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 from eager_models import Picky
-from support import ROOT, QUICK, Convnet, cli, compare, run
+from support import QUICK, ROOT, Convnet, cli, compare, run
 
 EAGER = Path(__file__).with_name("eager_models.py")
 IMAGES = ("--input", "2,3,32,32")

@@ -57,7 +57,7 @@ def test_a_crowd_stays_under_the_kernels_high_water_mark():
         assert status("VmHWM") - status("RssFile") <= limit
         assert all(torch.equal(a, Outer()(x)) for a, x in zip(sums, requests))
         assert memplan.memory_of(model).stats().waits > 0
-        assert "for 20000, which needs 33" in refusal(model, torch.ones(20000))
+        assert "for 20000, which needs 31" in refusal(model, torch.ones(20000))
         assert model(torch.ones(10)) == 100
     """)
 

@@ -71,9 +71,15 @@ class FakeSystem final : public detail::System {
   std::atomic<std::uint64_t> offered_bytes{0};
   /// Runs in each offer, in place of on_call.
   std::function<void()> on_offer = [] {};
+  detail::Container mock_container{.memory_bytes = room, .root = "/nonexistent"};
+  std::vector<std::filesystem::path> places = {std::filesystem::temp_directory_path()};
+  Accuracy its_accuracy;
 
   std::uint64_t page_bytes() override { return page_bytes_; }
   std::uint64_t memory_bytes() override { return room; }
+  detail::Container container() override { return mock_container; }
+  std::vector<std::filesystem::path> shared_places() override { return places; }
+  Accuracy accuracy() override { return its_accuracy; }
   double usable_cores() override { return 6; }
   std::uint64_t anonymous_bytes() override {
     on_call();
@@ -156,7 +162,7 @@ class FakeSystem final : public detail::System {
 
   std::uint64_t unwritten_bytes(std::byte* at, std::uint64_t size) override {
     on_call();
-    return real_.unwritten_bytes(at, size);
+    return its_accuracy.tells_unwritten_pages ? real_.unwritten_bytes(at, size) : 0;
   }
 
   bool start_thread(std::function<void()> body) override {

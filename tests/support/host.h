@@ -22,6 +22,8 @@ struct Host {
   static inline thread_local int frees_seen = 0;
 
   static detail::Pool& pool() { return runtime->pool; }
+  static detail::Gate& gate() { return runtime->gate; }
+  [[noreturn]] static void pass_on(const MemoryLimitError& refusal) { throw refusal; }
   static Data own(void* pointer) { return {pointer}; }
   static Data allocate_ordinary(std::size_t size) {
     ++ordinary_calls;

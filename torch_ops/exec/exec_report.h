@@ -13,11 +13,13 @@
 namespace memplan::detail {
 
 inline constexpr const char* exec_report_variable = "MEMPLAN_EXEC_REPORT";
+inline constexpr const char* exec_requests_variable = "MEMPLAN_EXEC_REQUESTS";
 inline constexpr const char* exec_events_file = "/events";
 
 // A line starts with one of these.
 inline constexpr char exec_attached = 'A';  ///< The process has a LibTorch that memplan can serve.
 inline constexpr char exec_refused = 'R';   ///< The reason follows.
+inline constexpr char exec_found_request = 'Q';  ///< One that --request names follows.
 
 inline void report_to_exec(char kind, const std::string& text = {}) {
   const char* const folder = std::getenv(exec_report_variable);

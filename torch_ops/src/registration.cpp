@@ -59,8 +59,9 @@ void register_classes() {
              if (receiver != nullptr) *receiver = self;
            })
       .def_static("embed_file", embed_file)
-      .def_pickle([](const Memory& self) { return format_plans(plans_to_store(*self->memory)); },
-                  [](const std::string& text) { return from_saved_text(text); });
+      .def_pickle(
+          [](const Memory& self) { return format_plans(content_to_store(*self->memory).plans); },
+          [](const std::string& text) { return from_saved_text(text); });
 }
 
 // Conservative alias analysis marks an op as a side effect, which no pass moves or removes. It also

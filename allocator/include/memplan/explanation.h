@@ -35,6 +35,9 @@ struct MEMPLAN_API Explanation {
   std::vector<Finding> findings;  ///< The largest first. A healthy model has none.
   /// The smallest kernel_cache that costs the traffic so far no time. Zero if oneDNN is not used.
   std::uint64_t kernel_cache = 0;
+  std::uint64_t limit_bytes = 0;      ///< Zero without a memory_limit.
+  std::uint64_t counted_bytes = 0;    ///< What counts against it. Under a share, of all workers.
+  std::uint64_t service_workers = 0;  ///< The processes that share it. Zero unless it is a share.
 
   std::string to_string() const;
   /// One object, with the fields' names as keys.

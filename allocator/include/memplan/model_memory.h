@@ -9,10 +9,12 @@
 
 #include "memplan/explanation.h"
 #include "memplan/export.h"
+#include "memplan/files.h"
 #include "memplan/inputs.h"
 #include "memplan/memory_limit_error.h"
 #include "memplan/options.h"
 #include "memplan/plan.h"
+#include "memplan/request.h"
 #include "memplan/run.h"
 #include "memplan/stats.h"
 
@@ -26,8 +28,15 @@ class ModelState;
 /// For callers that cannot throw. If the run is refused, its allocations throw.
 MEMPLAN_API Run run_that_fails_later(ModelMemory& memory, Inputs inputs);
 
-/// The plans, with the model's name and the kernel_cache that its traffic wants.
-MEMPLAN_API std::vector<Plan> plans_to_store(const ModelMemory& memory);
+/// The plans, with the model's name and the kernel_cache that its traffic wants, and what it has
+/// learned of requests.
+MEMPLAN_API PlanFile content_to_store(const ModelMemory& memory);
+MEMPLAN_API void add_content(ModelMemory& memory, PlanFile content);
+/// Whether it has a memory_limit or max_concurrent_runs of its own.
+MEMPLAN_API bool has_limits(const ModelMemory& memory);
+/// The one way from a ModelMemory to what is behind it.
+ModelState& state_of(const ModelMemory& memory);
+
 }  // namespace detail
 
 struct LoadResult {
@@ -47,8 +56,14 @@ class MEMPLAN_API ModelMemory {
   /// Open runs and live tensors stay valid.
   ~ModelMemory();
 
-  /// Opens a run around one request. Inside a run of the same model, it does nothing until that
-  /// run closes. Under memory_limit or max_concurrent_runs it may wait, or throw MemoryLimitError.
+  /// Waits until the work for one caller may start, or throws MemoryLimitError. `sizes` are the
+  /// numbers or tensors that its memory follows; meta tensors will do. Requests with the same name
+  /// and as many sizes learn from each other. Inside another request or a run, it joins that.
+  Request request(Inputs sizes = {}, const std::string& name = {});
+
+  /// Opens a run around one call of the model. Inside a run of the same model, it does nothing
+  /// until that run closes. Under memory_limit or max_concurrent_runs it may wait, or throw
+  /// MemoryLimitError.
   Run run(Inputs inputs);
   Run run();
 
@@ -89,8 +104,7 @@ class MEMPLAN_API ModelMemory {
   void add_trace(Trace trace);
 
  private:
-  friend Run detail::run_that_fails_later(ModelMemory& memory, Inputs inputs);
-  friend std::vector<Plan> detail::plans_to_store(const ModelMemory& memory);
+  friend detail::ModelState& detail::state_of(const ModelMemory& memory);
 
   std::shared_ptr<detail::ModelState> state_;
 };

@@ -19,10 +19,10 @@ MEMPLAN_OPTION(bool, fill_freed, false)
 MEMPLAN_OPTION(std::string, log_level, "warn")
 /// Moves the parts of the pool that were written onto huge pages. False in any model counts.
 MEMPLAN_OPTION(bool, huge_pages, true)
-/// The most anonymous resident memory for the whole process: bytes, or a share of the container's
-/// limit such as "80%". Runs wait until they fit. The smallest among models counts.
+/// Bytes for this process, or a share of the container, such as "80%", for all its processes
+/// together. Requests wait until they fit. The smallest among models counts.
 MEMPLAN_OPTION(Setting, memory_limit, {})
-/// A run that has waited this long is refused. With 0, none waits.
+/// A request that has waited this long in all is refused. With 0, none waits.
 MEMPLAN_OPTION(double, max_wait_seconds, std::numeric_limits<double>::infinity())
 /// Further runs of this model wait, in order of arrival. "auto" suits the usable cores.
 MEMPLAN_OPTION(Setting, max_concurrent_runs, {})
@@ -31,3 +31,7 @@ MEMPLAN_OPTION(Setting, max_concurrent_runs, {})
 MEMPLAN_OPTION(Setting, kernel_cache, {})
 /// For logs, findings and metrics. By default it is the model's class, where that is known.
 MEMPLAN_OPTION(std::string, name, {})
+/// The container's size, where it cannot be read or there is none.
+MEMPLAN_OPTION(Setting, container_memory, {})
+/// Names the processes that share a limit. By default they are one container, or one process group.
+MEMPLAN_OPTION(std::string, service, {})

@@ -33,3 +33,7 @@ MEMPLAN_STAT(std::uint64_t, limit_bytes, gauge, "The memory_limit of the process
 MEMPLAN_STAT(std::uint64_t, headroom_bytes, gauge, "What runs could yet take under the limit")
 
 MEMPLAN_STAT(double, recent_planned_share, gauge, "Of the bytes that about the last 32 runs freed")
+MEMPLAN_STAT(std::uint64_t, service_workers, gauge, "The processes that share its limits, or 0")
+MEMPLAN_STAT(std::uint64_t, service_bytes, gauge, "What counts against a share, or 0")
+MEMPLAN_STAT(std::uint64_t, service_peak_bytes, gauge,
+             "The most of that which this process has seen")

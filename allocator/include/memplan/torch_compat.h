@@ -18,6 +18,9 @@
 #define MEMPLAN_HAS_COPY_ON_WRITE 0
 #endif
 
+// c10::Warning, and c10::WarningUtils. Before them, ATen had no fallback that needs a handler.
+#define MEMPLAN_HAS_WARNING_OBJECTS MEMPLAN_TORCH_AT_LEAST(2, 0)
+
 // AOTInductor's .pt2 packages.
 #define MEMPLAN_HAS_AOTI_PACKAGES MEMPLAN_TORCH_AT_LEAST(2, 8)
 

@@ -28,6 +28,8 @@ class BackgroundThread {
   /// Starts the thread if this process has none. Cheap, and silent if the system refuses.
   void start() noexcept;
 
+  bool is_running() const { return has_thread_.load(std::memory_order_relaxed); }
+
   void submit(const void* owner, Job job);
 
   /// Blocks until the owner has no job left. Without a thread, it runs them itself.

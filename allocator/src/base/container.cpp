@@ -5,13 +5,19 @@
 #include <boost/algorithm/string/replace.hpp>
 #include <boost/algorithm/string/split.hpp>
 #include <fstream>
+#include <sstream>
 #include <string>
 #include <vector>
+
+#include "base/range.h"
 
 namespace memplan::detail {
 namespace {
 
 using Path = std::filesystem::path;
+
+// Version 1 writes no limit as a number near 2^63.
+constexpr std::uint64_t no_limit_bytes = std::uint64_t{1} << 62;
 
 std::vector<std::string> fields_of(const std::string& line, const char* separator) {
   std::vector<std::string> fields;
@@ -70,13 +76,44 @@ std::vector<std::uint64_t> positive_numbers_in(std::initializer_list<Path> paths
 
 }  // namespace
 
+std::map<std::string, std::uint64_t> read_named_numbers(const Path& path) {
+  std::map<std::string, std::uint64_t> numbers;
+  std::ifstream file(path);
+  for (std::string line; std::getline(file, line);) {
+    std::string name;
+    std::uint64_t number = 0;
+    if (std::istringstream(line) >> name >> number) numbers[name] = number;
+  }
+  return numbers;
+}
+
+std::optional<std::uint64_t> unreclaimable_bytes_of(const Path& cgroup) {
+  const auto charged =
+      positive_numbers_in({cgroup / "memory.current", cgroup / "memory.usage_in_bytes"});
+  if (charged.empty()) return {};
+  auto stat = read_named_numbers(cgroup / "memory.stat");
+  const bool is_version_1 = stat.contains("total_inactive_file");
+  const std::string all = is_version_1 ? "total_" : "";
+  // These lists also hold the pool's pages that the kernel may take, which a run will write again.
+  const std::uint64_t listed = stat[all + "active_file"] + stat[all + "inactive_file"];
+  const std::uint64_t files =
+      std::min(listed, less(stat[is_version_1 ? "total_cache" : "file"], stat[all + "shmem"]));
+  const std::uint64_t mapped = stat[is_version_1 ? "total_mapped_file" : "file_mapped"];
+  return less(charged[0], less(files, mapped) + stat["slab_reclaimable"]);
+}
+
 Container read_container(const Path& root) {
-  Container least;
+  Container least{.root = root};
   for (const char* controller : {"", "memory", "cpu"}) {
     for (const Path& folder : folders_of(root, controller)) {
-      for (const auto bytes :
-           positive_numbers_in({folder / "memory.max", folder / "memory.limit_in_bytes"})) {
-        least.memory_bytes = std::min(least.memory_bytes.value_or(bytes), bytes);
+      std::vector<std::uint64_t> limits = positive_numbers_in(
+          {folder / "memory.max", folder / "memory.high", folder / "memory.limit_in_bytes"});
+      // Version 1 tells of ancestors that are not mounted, as on ECS and Fargate.
+      limits.push_back(read_named_numbers(folder / "memory.stat")["hierarchical_memory_limit"]);
+      for (const std::uint64_t bytes : limits) {
+        if (bytes == 0 || bytes >= least.memory_bytes.value_or(no_limit_bytes)) continue;
+        least.memory_bytes = bytes;
+        least.memory_cgroup = folder;
       }
       const auto quota_and_period = positive_numbers_in(
           {folder / "cpu.max", folder / "cpu.cfs_quota_us", folder / "cpu.cfs_period_us"});

@@ -2,7 +2,9 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <optional>
+#include <string>
 
 namespace memplan::detail {
 
@@ -10,9 +12,19 @@ namespace memplan::detail {
 struct Container {
   std::optional<std::uint64_t> memory_bytes;
   std::optional<double> cores;
+  /// The cgroup that memory_bytes is for, or else the nearest below it that can be seen.
+  std::filesystem::path memory_cgroup;
+  std::filesystem::path root = "/";
 };
 
 /// `root` holds proc and sys. A file that is missing or damaged sets no limit.
 Container read_container(const std::filesystem::path& root = "/");
+
+/// What a cgroup is charged for, less the caches that the kernel would drop before it killed. Files
+/// that are mapped count, as weights that were evicted would have to be read for every request.
+std::optional<std::uint64_t> unreclaimable_bytes_of(const std::filesystem::path& cgroup);
+
+/// From a file whose lines each start with a name and a number. Other lines are left out.
+std::map<std::string, std::uint64_t> read_named_numbers(const std::filesystem::path& path);
 
 }  // namespace memplan::detail

@@ -14,9 +14,12 @@ void set_host_hooks(const HostHooks* hooks) noexcept {
   installed_hooks.store(hooks, std::memory_order_release);
 }
 
+const HostHooks* host_hooks() {
+  return installed_hooks.load(std::memory_order_acquire);
+}
+
 HostPause::HostPause()
-    : hooks_(installed_hooks.load(std::memory_order_acquire)),
-      paused_(hooks_ != nullptr ? hooks_->pause() : nullptr) {}
+    : hooks_(host_hooks()), paused_(hooks_ != nullptr ? hooks_->pause() : nullptr) {}
 
 HostPause::~HostPause() {
   if (paused_ != nullptr) hooks_->resume(paused_);

@@ -4,6 +4,9 @@
 
 namespace memplan::detail {
 
+/// Null with no host.
+const HostHooks* host_hooks();
+
 /// For a thread that is about to wait. While this lives, the language that hosts the library may
 /// run its other threads: Python's binding lets go of the GIL. With no host, it does nothing.
 class HostPause {

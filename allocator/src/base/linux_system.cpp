@@ -93,6 +93,19 @@ std::pair<std::uint64_t, std::uint64_t> read_resident_pages() {
   return {resident, shared};
 }
 
+// OpenMP may have pinned the calling thread to one core, and then it knows how many there were.
+int allowed_cores() {
+  cpu_set_t allowed;
+  const int of_thread = sched_getaffinity(0, sizeof allowed, &allowed) == 0
+                            ? CPU_COUNT(&allowed)
+                            : std::max(static_cast<int>(std::thread::hardware_concurrency()), 1);
+  const std::array pinning = {"OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY"};
+  const auto of_openmp = reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "omp_get_num_procs"));
+  const bool may_be_pinned =
+      std::ranges::any_of(pinning, [](const char* name) { return std::getenv(name) != nullptr; });
+  return may_be_pinned && of_openmp != nullptr ? std::max(of_thread, of_openmp()) : of_thread;
+}
+
 class LinuxSystem final : public System {
  public:
   std::uint64_t page_bytes() override { return sysconf(_SC_PAGESIZE); }
@@ -101,12 +114,33 @@ class LinuxSystem final : public System {
     return std::min(machine, read_container().memory_bytes.value_or(machine));
   }
 
+  Container container() override { return read_container(); }
+
+  std::vector<std::filesystem::path> shared_places() override {
+    std::vector<std::filesystem::path> places = {"/dev/shm"};
+    for (const char* variable : {"XDG_RUNTIME_DIR", "TMPDIR"}) {
+      if (const char* const folder = std::getenv(variable)) places.emplace_back(folder);
+    }
+    places.emplace_back("/tmp");
+    return places;
+  }
+
+  // Since Linux 6.2 each core adds to the process's figure in batches, which grow with the cores.
+  // gVisor calls every mapped page resident, and none file-backed.
+  Accuracy accuracy() override {
+    const std::uint64_t batch = std::max<std::uint64_t>(32, 2 * sysconf(_SC_NPROCESSORS_ONLN));
+    Accuracy accuracy{.lag_bytes = allowed_cores() * batch * page_bytes(),
+                      .tells_file_pages = read_resident_pages().second > 0};
+    if (void* const probe = map_anonymous(nullptr, page_bytes(), 0); probe != MAP_FAILED) {
+      accuracy.tells_unwritten_pages =
+          unwritten_bytes(static_cast<std::byte*>(probe), page_bytes()) > 0;
+      munmap(probe, page_bytes());
+    }
+    return accuracy;
+  }
+
   double usable_cores() override {
-    cpu_set_t allowed;
-    const bool is_known = sched_getaffinity(0, sizeof allowed, &allowed) == 0;
-    const double cores =
-        is_known ? CPU_COUNT(&allowed)
-                 : std::max<int>(static_cast<int>(std::thread::hardware_concurrency()), 1);
+    const double cores = allowed_cores();
     return std::min(cores, read_container().cores.value_or(cores));
   }
 

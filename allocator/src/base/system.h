@@ -5,6 +5,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <vector>
+
+#include "base/container.h"
 
 namespace memplan::detail {
 
@@ -25,6 +28,11 @@ class System {
     std::uint64_t generated_code_bytes = 0;  ///< The part that seems to be oneDNN's kernels.
   };
 
+  struct Accuracy {
+    std::uint64_t lag_bytes = 0;        ///< The cores may have this much that is not counted yet.
+    bool tells_unwritten_pages = true;  ///< If not, every mapped page passes for written.
+    bool tells_file_pages = true;       ///< If not, they pass for anonymous.
+  };
   /// Never 0. It changes in a child of fork().
   using ThreadId = std::int64_t;
 
@@ -36,6 +44,11 @@ class System {
   virtual std::uint64_t page_bytes() = 0;
   /// The container's limit, or else the machine's memory.
   virtual std::uint64_t memory_bytes() = 0;
+  virtual Container container() = 0;
+  /// Where the processes of a service may keep a folder, the best first.
+  virtual std::vector<std::filesystem::path> shared_places() = 0;
+  /// How far the kernel's figures for the process can be trusted.
+  virtual Accuracy accuracy() = 0;
   /// Those that the process may run on, or its container's quota if that is less.
   virtual double usable_cores() = 0;
   /// The process's resident memory that no file backs. Zero if the system cannot tell.

@@ -9,10 +9,11 @@
 
 namespace memplan::detail {
 
-inline std::string in_megabytes(auto bytes) {
-  const double megabytes = static_cast<double>(bytes) / 1e6;
+/// In the unit of the options, where "900M" is 900 MiB.
+inline std::string in_mebibytes(auto bytes) {
+  const double mebibytes = static_cast<double>(bytes) / (1 << 20);
   std::ostringstream text;
-  text << std::fixed << std::setprecision(std::abs(megabytes) < 1 ? 3 : 1) << megabytes << " MB";
+  text << std::fixed << std::setprecision(std::abs(mebibytes) < 1 ? 3 : 1) << mebibytes << " MiB";
   return text.str();
 }
 

@@ -29,7 +29,7 @@ std::uint64_t unused_slot_bytes(const RunShape& shape, const RunReport& run) {
 // It blames the first operator that deviated. A run that only needs less than its slots deviates
 // nowhere, and then it looks for an operator whose result's size is known to depend on values.
 Symptom why_sizes_vary(const RunShape& shape, const RunReport& run, std::uint64_t bytes) {
-  const bool sees_all = shape.has_dims() && !shape.has_unread_values;
+  const bool sees_all = shape.has_dims() && shape.unread_values == 0;
   const Trace* const trace = run.replayed ? &run.schedule->plan.trace
                              : run.trace  ? &*run.trace
                                           : nullptr;

@@ -22,23 +22,34 @@ std::string Explanation::to_json() const {
   return detail::text_of_json({{"name", name},
                                {"account", account},
                                {"findings", findings},
-                               {"kernel_cache", kernel_cache}});
+                               {"kernel_cache", kernel_cache},
+                               {"limit_bytes", limit_bytes},
+                               {"counted_bytes", counted_bytes},
+                               {"service_workers", service_workers}});
 }
 
 std::string Explanation::to_string() const {
-  using detail::in_megabytes;
+  using detail::in_mebibytes;
   std::ostringstream text;
-  text << detail::printable(name) << ": the process holds " << in_megabytes(account.resident_bytes)
+  text << detail::printable(name) << ": the process holds " << in_mebibytes(account.resident_bytes)
        << '\n';
   const auto part = [&](auto bytes, const std::string& what) {
-    text << std::setw(12) << in_megabytes(bytes) << "  " << what << '\n';
+    text << std::setw(12) << in_mebibytes(bytes) << "  " << what << '\n';
   };
   part(account.before_first_run_bytes, "before the first run");
   part(account.arena_bytes, "arenas of open runs");
   part(account.held_output_bytes, "held outputs");
   part(account.free_pool_bytes, "free in the pool");
-  part(account.outside_c10_bytes,
-       "growth outside c10, of which oneDNN's code is " + in_megabytes(account.kernel_code_bytes));
+  part(account.outside_c10_bytes, "growth outside tensors, of which oneDNN's code is " +
+                                      in_mebibytes(account.kernel_code_bytes));
+  if (service_workers > 0) {
+    text << "The service, with " << service_workers << " workers, holds "
+         << in_mebibytes(counted_bytes) << " under its memory_limit of "
+         << in_mebibytes(limit_bytes) << ".\n";
+  } else if (limit_bytes > 0) {
+    text << "Of that, " << in_mebibytes(counted_bytes) << " counts against the memory_limit of "
+         << in_mebibytes(limit_bytes) << ". The rest is libraries and other mapped files.\n";
+  }
   for (const Finding& finding : findings) {
     text << finding.kind << ": " << finding.cause << "\n  " << finding.advice << '\n';
   }

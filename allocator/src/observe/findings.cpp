@@ -50,7 +50,7 @@ Finding advising(Finding finding, const std::string& option, const std::string& 
 Finding finding_of(Cause cause, const Health::Trouble& trouble, const Options& options,
                    const Health::Summary& health, const Pool::Usage& pool) {
   const std::uint64_t bytes = trouble.bytes / trouble.runs;
-  const std::string each = in_megabytes(bytes) + " a request" +
+  const std::string each = in_mebibytes(bytes) + " a request" +
                            (trouble.shape.empty() ? "" : ", as for " + trouble.shape);
   switch (cause) {
     case Cause::gradients:
@@ -128,23 +128,47 @@ std::optional<Diagnosis> diagnose_pile(const Health::Summary& health, const Pool
   const std::uint64_t of_a_request = health.recent.output_bytes / health.recent.runs;
   if (bytes < std::max(min_pile_bytes, min_outputs_in_pile * of_a_request)) return {};
   return Diagnosis{{"held_outputs", bytes,
-                    "Tensors from finished runs pile up: " + in_megabytes(bytes) + " so far.",
+                    "Tensors from finished runs pile up: " + in_mebibytes(bytes) + " so far.",
                     "Drop outputs once they are used. A view keeps its whole tensor, so clone() "
                     "the part that you keep."},
                    bytes >= alarming_bytes ? std::optional(patience_for_misuse) : std::nullopt};
 }
 
+std::string waits_in_words(const Shortfall::Waits& waits) {
+  return to_string(waits.count) + " recent requests waited, for " +
+         in_seconds(std::round(waits.time.count() * 10) / 10) + " in all";
+}
+
 // A refusal is loud enough, and waiting is what a limit is for. So there is no warning.
-Diagnosis diagnose_limit(const Gate::Shortfall& shortfall) {
-  return {advising({"memory_limit", shortfall.demand_bytes,
-                    "Under memory_limit, " + to_string(shortfall.refusals) +
-                        " recent requests were refused and " + to_string(shortfall.waits) +
-                        " waited for memory. The largest asked for " +
-                        in_megabytes(shortfall.demand_bytes) + ".",
-                    " or more if the container has the room, or split large requests."},
-                   "memory_limit",
-                   as_option(shortfall.limit_needed + with_margin(shortfall.demand_bytes) -
-                             shortfall.demand_bytes))};
+void diagnose_waits(const Shortfall& shortfall, std::vector<Diagnosis>& all) {
+  if (shortfall.is_exhausted) {
+    all.push_back({{"exhausted", shortfall.demand_bytes,
+                    "Memory outside requests has filled memory_limit, so that ordinary requests "
+                    "are refused.",
+                    "Restart the process, and look for what grows: can_serve() tells a liveness "
+                    "probe. If it has never served, raise the limit."}});
+  } else if (shortfall.refusals > 0 || shortfall.for_memory.count >= Shortfall::notable_waits) {
+    all.push_back(
+        {advising({"memory_limit", shortfall.demand_bytes,
+                   "Under memory_limit, " + waits_in_words(shortfall.for_memory) + ", and " +
+                       to_string(shortfall.refusals) + " were refused. The largest needed " +
+                       in_mebibytes(shortfall.demand_bytes) + ".",
+                   " or more if the container has the room, or split large requests."},
+                  "memory_limit", as_option(shortfall.limit_needed + shortfall.demand_bytes / 4))});
+  }
+  if (shortfall.for_turns.count >= Shortfall::notable_waits) {
+    all.push_back({{"max_concurrent_runs", 0,
+                    "Under max_concurrent_runs, " + waits_in_words(shortfall.for_turns) + ".",
+                    "That is its purpose while the cores are busy. If runs wait for something "
+                    "else than a core, raise it."}});
+  }
+  if (shortfall.for_explorer.count >= Shortfall::notable_waits) {
+    all.push_back({{"unknown_sizes", 0,
+                    "Requests whose need is not known yet go one at a time: " +
+                        waits_in_words(shortfall.for_explorer) + ".",
+                    "Warm up with requests of several sizes, or load saved plans. If it lasts, "
+                    "give memory.request() the numbers that the need follows."}});
+  }
 }
 
 std::optional<Diagnosis> diagnose_kernels(const Circumstances& circumstances) {
@@ -174,8 +198,8 @@ std::optional<Diagnosis> diagnose_kernels(const Circumstances& circumstances) {
   return Diagnosis{
       advising({"kernel_cache", saving,
                 "oneDNN keeps kernels for each new shape, and the process has grown by " +
-                    in_megabytes(circumstances.growth_outside_pool) + " outside c10.",
-                " before the first request, which saves about " + in_megabytes(saving) + cost},
+                    in_mebibytes(circumstances.growth_outside_pool) + " outside tensors.",
+                " before the first request, which saves about " + in_mebibytes(saving) + cost},
                "kernel_cache", to_string(value)),
       is_free && saving >= alarming_bytes ? std::optional(patience_for_misuse) : std::nullopt};
 }
@@ -195,7 +219,7 @@ std::vector<Diagnosis> diagnose(const Options& options, const Health::Summary& h
     all.push_back({{"disabled", 0, "memplan is switched off.",
                     "Leave out enabled=False, and unset MEMPLAN_ENABLED."}});
   } else if (circumstances.shortfall) {
-    all.push_back(diagnose_limit(*circumstances.shortfall));
+    diagnose_waits(*circumstances.shortfall, all);
   } else if (recent.runs == 0) {
     all.push_back({{"no_runs", 0, "No run has finished.",
                     "If requests were served, they did not pass through a run. In Python, name "

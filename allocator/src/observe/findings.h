@@ -2,17 +2,18 @@
 
 #include <vector>
 
-#include "limit/gate.h"
+#include "admission/account.h"
 #include "memplan/explanation.h"
 #include "memplan/options.h"
 #include "observe/health.h"
+#include "pool/pool.h"
 
 namespace memplan::detail {
 
 /// What findings are drawn from, besides the model's own runs.
 struct Circumstances {
   Pool::Usage pool;
-  std::optional<Gate::Shortfall> shortfall;
+  std::optional<Shortfall> shortfall;
   KernelNeeds::Estimate kernels;  ///< Of all models, as they share the cache.
   std::uint64_t kernel_capacity = KernelNeeds::full_cache;
   std::uint64_t growth_outside_pool = 0;

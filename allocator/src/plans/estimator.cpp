@@ -48,7 +48,7 @@ Estimate Estimator::estimate(const RunShape& shape) const {
     const History& history = found->second;
     if (history.varies) return {0, with_margin(history.peak.value())};
     const bool is_proven = history.equal_runs >= equal_runs_for_certainty && shape.has_dims() &&
-                           !shape.has_unread_values;
+                           shape.unread_values == 0;
     const std::uint64_t certain = is_proven ? history.least_measured.value_or(0) : 0;
     return {certain, std::max(certain, history.peak.value())};
   }

@@ -17,8 +17,10 @@ bool serve_same_runs(const Plan& one, const Plan& other) {
   return one.trace.environment == other.trace.environment && one.trace.shape == other.trace.shape;
 }
 
-bool holds_plans(const std::filesystem::path& path) try {
-  return std::filesystem::is_regular_file(path) && !load_plans(path).empty();
+bool holds_lessons(const std::filesystem::path& path, bool with_requests) try {
+  if (!std::filesystem::is_regular_file(path)) return false;
+  const PlanFile content = load_plan_file(path);
+  return !content.plans.empty() || (with_requests && !content.requests.empty());
 } catch (const Error&) {
   return false;
 }
@@ -26,9 +28,10 @@ bool holds_plans(const std::filesystem::path& path) try {
 }  // namespace
 
 PlanFiles::Loaded PlanFiles::load(const std::filesystem::path& path, const Environment& here) {
-  Loaded loaded;
+  PlanFile content = load_plan_file(path);
+  Loaded loaded{.requests = std::move(content.requests)};
   std::vector<std::shared_ptr<const Plan>> skipped;
-  for (Plan& plan : load_plans(path)) {
+  for (Plan& plan : content.plans) {
     const Environment& there = plan.trace.environment;
     if (there == here && loaded.schedules.size() < max_plans_) {
       loaded.schedules.push_back(std::make_shared<Schedule>(std::move(plan)));
@@ -54,9 +57,10 @@ PlanFiles::Loaded PlanFiles::load(const std::filesystem::path& path, const Envir
   return loaded;
 }
 
-void PlanFiles::save(std::vector<Plan> plans, const std::filesystem::path& path) const {
+void PlanFiles::save(PlanFile content, const std::filesystem::path& path) const {
+  std::vector<Plan>& plans = content.plans;
   // A process that has learnt nothing must not replace what another has.
-  if (plans.empty() && holds_plans(path)) return;
+  if (plans.empty() && holds_lessons(path, content.requests.empty())) return;
   Lock lock(mutex_);
   auto skipped = skipped_;
   lock.unlock();
@@ -65,7 +69,7 @@ void PlanFiles::save(std::vector<Plan> plans, const std::filesystem::path& path)
                                [&](const Plan& plan) { return serve_same_runs(plan, *earlier); });
   });
   for (const auto& plan : skipped) plans.push_back(*plan);
-  save_plans(plans, path);
+  save_plan_file(content, path);
 }
 
 }  // namespace memplan::detail

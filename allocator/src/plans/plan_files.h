@@ -7,6 +7,7 @@
 
 #include "base/fork_safe_mutex.h"
 #include "base/log.h"
+#include "memplan/files.h"
 #include "memplan/options.h"
 #include "replay/schedule.h"
 
@@ -19,13 +20,14 @@ class PlanFiles {
   struct Loaded {
     std::vector<std::shared_ptr<const Schedule>> schedules;
     std::vector<std::string> skipped;  ///< The reason for each.
+    std::vector<RequestRecord> requests;
   };
 
   explicit PlanFiles(const Options& options) : max_plans_(options.max_plans), log_(options) {}
 
   /// Throws Error, and changes nothing, if the file is damaged or a plan is unsound.
   Loaded load(const std::filesystem::path& path, const Environment& here);
-  void save(std::vector<Plan> plans, const std::filesystem::path& path) const;
+  void save(PlanFile content, const std::filesystem::path& path) const;
 
  private:
   const std::uint64_t max_plans_;

@@ -130,6 +130,17 @@ void PlanStore::add_plans(std::span<const std::shared_ptr<const Schedule>> sched
   relearn_families();
 }
 
+void PlanStore::add_missing_plans(std::vector<Plan> plans) {
+  for (Plan& plan : plans) {
+    if (table_.is_full() || table_.choose(RunShape(plan.trace))) continue;
+    const auto schedule = std::make_shared<const Schedule>(std::move(plan));
+    table_.adopt(ClassKey::of(schedule->plan.trace), schedule, false);
+    estimator_.note_stored(*schedule);
+    announce(*schedule, "another worker made it");
+  }
+  relearn_families();
+}
+
 PlanFiles::Loaded PlanStore::load(const std::filesystem::path& path, const Environment& here) {
   PlanFiles::Loaded loaded = files_.load(path, here);
   add_plans(loaded.schedules);

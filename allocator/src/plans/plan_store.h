@@ -36,11 +36,13 @@ class PlanStore : public std::enable_shared_from_this<PlanStore> {
   /// Takes plans that were made elsewhere. Each is dropped if its first run shows that it was made
   /// for another model.
   void add_plans(std::span<const std::shared_ptr<const Schedule>> schedules);
+  /// Takes those of another worker's plans whose shapes have none here, while there is room.
+  void add_missing_plans(std::vector<Plan> plans);
   /// Adds those of a file's plans that were made for `here`. Throws as PlanFiles::load() does.
   PlanFiles::Loaded load(const std::filesystem::path& path, const Environment& here);
-  /// Writes `plans`, and with them the plans that load() skipped.
-  void save(std::vector<Plan> plans, const std::filesystem::path& path) const {
-    files_.save(std::move(plans), path);
+  /// Writes `content`, and with it the plans that load() skipped.
+  void save(PlanFile content, const std::filesystem::path& path) const {
+    files_.save(std::move(content), path);
   }
   /// The traced plans, each with the most that its shape's runs held if they vary.
   std::vector<Plan> plans() const;

@@ -4,7 +4,7 @@
 #include <bit>
 #include <cstdlib>
 
-#include "limit/kernel_cache.h"
+#include "admission/kernel_cache.h"
 #include "observe/account.h"
 
 namespace memplan::detail {
@@ -22,11 +22,11 @@ std::vector<Finding> findings_of(std::vector<Diagnosis> all) {
 
 }  // namespace
 
-HealthReporter::HealthReporter(Runtime& runtime, const Options& options, const Gate::Member& member,
+HealthReporter::HealthReporter(Runtime& runtime, const Options& options, const Account& account,
                                std::function<Stats()> read_stats)
     : runtime_(runtime),
       options_(options),
-      member_(member),
+      account_(account),
       read_stats_(std::move(read_stats)),
       log_(options),
       health_(options.max_trace_events),
@@ -92,7 +92,7 @@ void HealthReporter::repost() {
 }
 
 std::vector<Diagnosis> HealthReporter::diagnoses() const {
-  Circumstances circumstances{runtime_.pool.usage(), member_.shortfall()};
+  Circumstances circumstances{runtime_.pool.usage(), runtime_.gate.shortfall(account_)};
   const std::uint64_t before = before_first_run_.load(std::memory_order_relaxed);
   if (before > 0 && health_.kernels().made > 0) {
     circumstances.kernels = runtime_.models.kernels();

@@ -16,7 +16,7 @@ namespace memplan::detail {
 class HealthReporter {
  public:
   /// All of them outlive it.
-  HealthReporter(Runtime& runtime, const Options& options, const Gate::Member& member,
+  HealthReporter(Runtime& runtime, const Options& options, const Account& account,
                  std::function<Stats()> read_stats);
   HealthReporter(const HealthReporter&) = delete;
   HealthReporter& operator=(const HealthReporter&) = delete;
@@ -42,7 +42,7 @@ class HealthReporter {
 
   Runtime& runtime_;
   const Options& options_;
-  const Gate::Member& member_;
+  const Account& account_;
   const std::function<Stats()> read_stats_;
   const Log log_;
   Health health_;

@@ -1,21 +1,22 @@
 #include "run/model_state.h"
 
+#include "admission/kernel_cache.h"
 #include "base/units.h"
-#include "limit/kernel_cache.h"
 #include "run/thread_runs.h"
 
 namespace memplan::detail {
 namespace {
 
-// Under a limit, another shape's plan may pass the prediction by one part in this many.
+// Under a limit, a run does without an arena that is far above its estimate. That is a quarter for
+// a plan that was not traced for its class, and as much again for one that was.
 constexpr std::uint64_t tolerated_arena_excess = 4;
+constexpr std::uint64_t negligible_arena_bytes = 1 << 20;
 
-// Outputs come on top of the arena, since its top may be another run's by the time they are made.
-Demand demand_of(const Estimate& estimate, const Schedule* schedule) {
-  if (!estimate.likely_bytes) return {.is_known = false};
-  if (schedule == nullptr) return {*estimate.likely_bytes, estimate.certain_bytes};
-  return {std::max(*estimate.likely_bytes, schedule->arena_bytes + schedule->output_bytes),
-          std::max(estimate.certain_bytes, schedule->arena_bytes)};
+bool is_wasteful(const Choice& choice, const Estimate& estimate) {
+  const std::uint64_t likely = estimate.likely_bytes.value_or(0);
+  const bool is_own = !choice.schedule->is_derived && choice.basis == Basis::settled;
+  return choice.schedule->arena_bytes >
+         likely + likely / (is_own ? 1 : tolerated_arena_excess) + negligible_arena_bytes;
 }
 
 }  // namespace
@@ -27,13 +28,14 @@ ModelState::ModelState(Runtime& runtime, Options options, Host host)
       log_(options_),
       store_(
           std::make_shared<PlanStore>(options_, pool_budget(), runtime.background, runtime.pool)),
-      member_(runtime.gate, Limits(options_, runtime.system)),
+      account_(runtime.gate, Limits(options_, runtime.system)),
+      kinds_(account_, name_in(options_), [this] { reporter_.post(true); }),
       totals_(runtime.pool),
       observer_(runtime.system, host_.signs),
-      reporter_(runtime, options_, member_, [this] { return stats(); }),
-      awaits_kernel_cache_(member_.limits.takes_stored_kernel_cache) {
-  if (!awaits_kernel_cache_) bound_kernel_caches(member_.limits, runtime.system, log_);
-  warn_if_limit_is_passed();
+      reporter_(runtime, options_, account_, [this] { return stats(); }),
+      awaits_kernel_cache_(account_.limits.takes_stored_kernel_cache) {
+  if (!awaits_kernel_cache_) bound_kernel_caches(account_.limits, runtime.system, log_);
+  warn_about_limit();
 }
 
 std::shared_ptr<ModelState> ModelState::make(Runtime& runtime, Options options, Host host) {
@@ -46,7 +48,7 @@ std::shared_ptr<ModelState> ModelState::make(Runtime& runtime, Options options, 
 void ModelState::note_first_run() {
   if (awaits_kernel_cache_.exchange(false, std::memory_order_relaxed)) {
     log_.info("kernel_cache is auto, and no plan that was loaded recorded a value");
-    bound_kernel_caches(member_.limits, runtime().system, log_);
+    bound_kernel_caches(account_.limits, runtime().system, log_);
   }
   reporter_.note_first_run();
 }
@@ -54,13 +56,42 @@ void ModelState::note_first_run() {
 PlanFiles::Loaded ModelState::load(const std::filesystem::path& path, const Environment& here) {
   PlanFiles::Loaded loaded = store_->load(path, here);
   note_loaded(loaded.schedules);
+  kinds_.add(loaded.requests);
   return loaded;
 }
 
-void ModelState::add_plan(Plan plan) {
-  const auto schedule = std::make_shared<const Schedule>(std::move(plan));
-  store_->add_plans({&schedule, 1});
-  note_loaded({&schedule, 1});
+void ModelState::add(PlanFile content) {
+  std::vector<std::shared_ptr<const Schedule>> schedules;
+  schedules.reserve(content.plans.size());
+  for (Plan& plan : content.plans) schedules.push_back(std::make_shared<Schedule>(std::move(plan)));
+  store_->add_plans(schedules);
+  note_loaded(schedules);
+  kinds_.add(content.requests);
+}
+
+// True if there was something new. A worker keeps its own plans, which its own runs have tried.
+bool ModelState::learn_from_service(int threads) {
+  const auto folder = runtime().gate.service_folder();
+  std::optional<PlanFile> content = folder ? shared_plans_.read_if_new(*folder) : std::nullopt;
+  if (!content) return false;
+  std::erase_if(content->plans, [&](const Plan& plan) {
+    return plan.trace.environment != Environment{host_.version, threads};
+  });
+  store_->add_missing_plans(std::move(content->plans));
+  kinds_.add(content->requests);
+  return true;
+}
+
+// The job comes after the planning of the run's trace, so the file holds that plan too.
+void ModelState::teach_service(int threads) {
+  if (!runtime().gate.service_folder() || !shared_plans_.note_lesson()) return;
+  runtime().background.submit(store_.get(), [model = weak_from_this(), threads] {
+    const std::shared_ptr<ModelState> self = model.lock();
+    const auto folder = self ? self->runtime().gate.service_folder() : std::nullopt;
+    if (!folder) return;
+    self->learn_from_service(threads);
+    self->shared_plans_.write(*folder, self->content_to_store());
+  });
 }
 
 void ModelState::note_loaded(std::span<const std::shared_ptr<const Schedule>> schedules) {
@@ -70,7 +101,7 @@ void ModelState::note_loaded(std::span<const std::shared_ptr<const Schedule>> sc
     recorded = std::max(recorded, schedule->plan.trace.kernel_cache);
   }
   if (recorded == 0 || !awaits_kernel_cache_.exchange(false, std::memory_order_relaxed)) return;
-  Limits limits = member_.limits;
+  Limits limits = account_.limits;
   limits.kernel_cache = std::min(recorded, KernelNeeds::full_cache);
   bound_kernel_caches(limits, runtime().system, log_);
 }
@@ -80,27 +111,37 @@ void ModelState::add_trace(Trace trace) {
   store_->add_trace(std::move(trace));
 }
 
-std::vector<Plan> ModelState::plans_to_store() const {
+PlanFile ModelState::content_to_store() const {
   std::vector<Plan> all = plans();
   const std::uint64_t wanted = runtime().models.kernels().wanted;
   for (Plan& plan : all) {
     if (plan.trace.kernels > 0) plan.trace.kernel_cache = wanted;
     if (!options_.name.empty()) plan.trace.model = options_.name;
   }
-  return all;
+  return {std::move(all), kinds_.records()};
 }
 
-void ModelState::warn_if_limit_is_passed() const {
-  const std::optional<std::uint64_t> limit = member_.limits.memory_bytes;
+void ModelState::warn_about_limit() const {
+  const std::optional<std::uint64_t> limit = account_.limits.memory_bytes;
   if (!limit) return;
+  static constinit std::atomic<bool> has_told_of_machine{false};
+  if (account_.limits.is_share_of_machine && !has_told_of_machine.exchange(true)) {
+    log_.warn(
+        "no container's limit can be read, so memory_limit is a share of the whole machine: " +
+        in_mebibytes(*limit) + ". If there is a container, give its size in container_memory");
+  }
   const std::uint64_t held = runtime().system.anonymous_bytes();
   if (held == 0) {
     log_.warn(
         "this system does not tell the process's memory, so memory_limit counts only tensors");
   } else if (less(held, runtime().pool.usage().resident_bytes) >= *limit) {
-    log_.warn("memory_limit is " + in_megabytes(*limit) + ", which is below the " +
-              in_megabytes(held) +
+    log_.warn("memory_limit is " + in_mebibytes(*limit) + ", which is below the " +
+              in_mebibytes(held) +
               " that the process already holds. Every request will be refused");
+  } else if (!runtime().system.accuracy().tells_file_pages) {
+    log_.warn(
+        "this system does not tell mapped files from other memory, so the libraries count "
+        "against memory_limit too");
   }
 }
 
@@ -108,29 +149,51 @@ std::shared_ptr<RunState> ModelState::open(RunShape shape) noexcept {
   return open_run(shared_from_this(), std::move(shape), Nesting::waits);
 }
 
+std::shared_ptr<RequestState> ModelState::make_request(const std::string& name,
+                                                       RequestSizes sizes) {
+  if (!options_.enabled || !runtime().gate.has_limit()) return nullptr;
+  forget_latest_refusal();
+  RequestKind& kind = kinds_.named(name, sizes.values.size());
+  if (account_.limits.service_identity && !kind.history.has_samples()) {
+    learn_from_service(host_.threads != nullptr ? host_.threads() : 1);
+  }
+  return std::make_shared<RequestState>(std::shared_ptr<RequestKinds>(shared_from_this(), &kinds_),
+                                        kind, std::move(sizes), name.empty() ? "request" : name);
+}
+
+RequestKinds* ModelState::request_kinds() {
+  return runtime().gate.has_limit() || kinds_.of_turns() != nullptr ? &kinds_ : nullptr;
+}
+
+Estimate ModelState::estimate(const RunShape& shape) {
+  const Estimate own = store_->estimate(shape);
+  const bool asks_others = !own.likely_bytes && account_.limits.service_identity;
+  return asks_others && learn_from_service(shape.threads) ? store_->estimate(shape) : own;
+}
+
+std::pair<Estimate, std::shared_ptr<const Schedule>> ModelState::outlook(const RunShape& shape) {
+  const Estimate its_estimate = estimate(shape);
+  Choice choice = store_->choose(shape);
+  if (choice.schedule && is_wasteful(choice, its_estimate)) choice.schedule.reset();
+  return {its_estimate, std::move(choice.schedule)};
+}
+
 RunSetup ModelState::prepare(const RunShape& shape) {
   if (!has_run_.load(std::memory_order_relaxed) &&
       !has_run_.exchange(true, std::memory_order_relaxed)) {
+    if (account_.limits.service_identity) learn_from_service(shape.threads);
     note_first_run();
   }
   Choice choice = store_->choose(shape);
-  RunSetup setup{.schedule = std::move(choice.schedule), .basis = choice.basis};
+  const bool leases_arena = !runtime().gate.has_limit() || !choice.schedule ||
+                            choice.schedule->arena_bytes <= negligible_arena_bytes ||
+                            !is_wasteful(choice, store_->estimate(shape));
+  RunSetup setup{
+      .schedule = std::move(choice.schedule), .leases_arena = leases_arena, .basis = choice.basis};
   if (choice.traces) {
     setup.max_trace_events = options_.max_trace_events;
     if (host_.make_origin_source != nullptr) setup.origins = host_.make_origin_source();
   }
-  if (runtime().gate.has_limit()) {
-    const Estimate estimate = store_->estimate(shape);
-    const std::uint64_t likely = estimate.likely_bytes.value_or(0);
-    // A plan that was not traced for this class could take room that the run then lacks.
-    if (setup.schedule && (setup.schedule->is_derived || setup.basis != Basis::settled) &&
-        setup.schedule->arena_bytes > likely + likely / tolerated_arena_excess) {
-      setup.schedule.reset();
-      setup.basis = Basis::provisional;
-    }
-    setup.demand = demand_of(estimate, setup.schedule.get());
-  }
-  if (member_.is_limited()) setup.member = &member_;
   return setup;
 }
 
@@ -139,12 +202,28 @@ void ModelState::finish(const RunShape& shape, RunReport& run) {
   totals_.add(run);
   reporter_.note_finished(shape, run);
   store_->learn(shape, run, host_.version);
+  if (!account_.limits.service_identity) return;
+  const std::uint64_t lessons = kinds_.lessons.load(std::memory_order_relaxed);
+  if (lessons_taught_.exchange(lessons, std::memory_order_relaxed) != lessons || run.traced) {
+    teach_service(shape.threads);
+  }
+}
+
+Explanation ModelState::explain() const {
+  Explanation explanation = reporter_.explain();
+  const Stats now = stats();
+  if (now.limit_bytes == 0) return explanation;
+  explanation.limit_bytes = now.limit_bytes;
+  explanation.counted_bytes =
+      now.service_bytes > 0 ? now.service_bytes : runtime().system.anonymous_bytes();
+  explanation.service_workers = now.service_bytes > 0 ? now.service_workers : 0;
+  return explanation;
 }
 
 Stats ModelState::stats() const {
   Stats stats = totals_.read();
   store_->describe(stats);
-  member_.describe(stats);
+  runtime().gate.describe(account_, stats);
   stats.recent_planned_share = reporter_.health().recent_planned_share();
   return stats;
 }

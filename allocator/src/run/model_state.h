@@ -9,6 +9,7 @@
 #include "run/run_observer.h"
 #include "run/run_owner.h"
 #include "run/run_state.h"
+#include "run/shared_plans.h"
 #include "run/totals.h"
 
 namespace memplan::detail {
@@ -24,6 +25,7 @@ class ModelState final : public RunOwner,
     std::string version;  ///< Traces are stamped with it.
     std::unique_ptr<OriginSource> (*make_origin_source)() = nullptr;
     HostSigns signs;
+    int (*threads)() = nullptr;  ///< The calling thread's intra-op threads.
   };
 
   /// Takes resolved options.
@@ -32,10 +34,13 @@ class ModelState final : public RunOwner,
   /// Null if no run can be opened.
   std::shared_ptr<RunState> open(RunShape shape) noexcept;
 
+  /// A request that has yet to enter. Null without a memory limit, where it would do nothing.
+  std::shared_ptr<RequestState> make_request(const std::string& name, RequestSizes sizes);
+
+  RequestKinds* request_kinds() override;
+  std::pair<Estimate, std::shared_ptr<const Schedule>> outlook(const RunShape& shape) override;
   RunSetup prepare(const RunShape& shape) override;
-  bool can_predict(const RunShape& shape) const override { return predict(shape).has_value(); }
   void note_start(RunReport& run) noexcept override { observer_.begin(run); }
-  void note_refusal() override { reporter_.post(true); }
   void finish(const RunShape& shape, RunReport& run) override;
 
   ModelStatus status() const override { return {reporter_.label(), stats(), reporter_.findings()}; }
@@ -43,37 +48,46 @@ class ModelState final : public RunOwner,
   void repost() override { reporter_.repost(); }
 
   PlanFiles::Loaded load(const std::filesystem::path& path, const Environment& here);
-  void add_plan(Plan plan);
   /// Throws Error for a bad trace.
   void add_trace(Trace trace);
 
-  std::optional<std::uint64_t> predict(const RunShape& shape) const {
-    return store_->estimate(shape).likely_bytes;
+  /// Adopts plans and lessons from anywhere. Throws Error if a plan is unsound.
+  void add(PlanFile content);
+
+  std::optional<std::uint64_t> predict(const RunShape& shape) {
+    return estimate(shape).likely_bytes;
   }
   std::vector<Plan> plans() const { return store_->plans(); }
-  std::vector<Plan> plans_to_store() const;
+  PlanFile content_to_store() const;
   Stats stats() const;
-  Explanation explain() const { return reporter_.explain(); }
+  Explanation explain() const;
 
   const Options& options() const { return options_; }
+  const Limits& limits() const { return account_.limits; }
   PlanStore& store() { return *store_; }
 
  private:
   ModelState(Runtime& runtime, Options options, Host host);
 
   void note_first_run();
-  void warn_if_limit_is_passed() const;
+  void warn_about_limit() const;
+  Estimate estimate(const RunShape& shape);
+  bool learn_from_service(int threads);
+  void teach_service(int threads);
   void note_loaded(std::span<const std::shared_ptr<const Schedule>> schedules);
 
   const Options options_;
   const Host host_;
   const Log log_;
   const std::shared_ptr<PlanStore> store_;
-  Gate::Member member_;
+  Account account_;
+  RequestKinds kinds_;
   Totals totals_;
   RunObserver observer_;
   HealthReporter reporter_;
-  // Relaxed: neither publishes data.
+  SharedPlans shared_plans_{reporter_.label()};
+  // Relaxed: they publish no data.
+  std::atomic<std::uint64_t> lessons_taught_{0};
   std::atomic<bool> has_run_{false};
   std::atomic<bool> awaits_kernel_cache_;
 };

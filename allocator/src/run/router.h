@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <exception>
 
+#include "run/current_request.h"
 #include "run/run_observer.h"
 #include "run/thread_runs.h"
 
@@ -13,11 +14,12 @@ namespace memplan::detail {
 /// `Host` is LibTorch, or the tests' stand-in for it. It has these static members:
 ///
 ///   Data                      owns one allocation
-///   pool()
+///   pool(), gate()
 ///   own(pointer)              a Data that Router::free will free
 ///   allocate_ordinary(size)   a Data; it throws if it fails
 ///   disown(data)              its pointer, if free_ordinary can free that alone; otherwise null
 ///   free_ordinary(pointer)
+///   pass_on(refusal)          rethrows the refusal that is being handled
 ///   is_profiling(), report_allocation(pointer, size), report_free(pointer)
 template <class Host>
 class Router {
@@ -37,7 +39,9 @@ class Router {
   static void free(void* pointer) {
     RunState* const run = innermost_run;
     if (run == nullptr) {
-      if (!Host::pool().may_contain(pointer)) return Host::free_ordinary(pointer);
+      if (!Host::pool().may_contain(pointer) && !Host::gate().holds_unpooled()) {
+        return Host::free_ordinary(pointer);
+      }
     } else if (run->free_hit(pointer)) {
       return;
     }
@@ -54,6 +58,12 @@ class Router {
     return data;
   }
 
+  static auto unless_refused(const auto& ask) try {
+    return ask();
+  } catch (const MemoryLimitError& refusal) {
+    Host::pass_on(refusal);
+  }
+
   // Memory that the pool holds idle must not be the reason that a request fails.
   static Data allocate_ordinary(std::size_t size) {
     try {
@@ -64,7 +74,32 @@ class Router {
     }
   }
 
+  // The pool serves it, since the gate knows to the page what the pool holds.
+  [[gnu::noinline]] static Data allocate_under_limit(std::size_t size) {
+    const std::shared_ptr<RequestState> request = current_request();
+    if (request) request->note_shared();
+    Gate::Grant grant = unless_refused([&] { return Host::gate().take({request.get()}, size); });
+    Elsewhere::note_allocation(size);
+    void* pointer = nullptr;
+    const auto take = [&](std::uint64_t budget) {
+      return Host::pool().allocate(size, budget, pointer);
+    };
+    if (grant.take_from_pool(UINT64_MAX, std::cref(take)) == Pool::Result::granted) {
+      grant.prepare(pointer);
+      grant.keep(pointer, true);
+      if (Host::is_profiling()) Host::report_allocation(pointer, size);
+      return Host::own(pointer);
+    }
+    Data data = allocate_ordinary(size);
+    pointer = Host::disown(data);
+    grant.keep(pointer, false);
+    return pointer != nullptr ? Host::own(pointer) : std::move(data);
+  }
+
   static Data allocate_outside_runs(std::size_t size) {
+    if (size >= Gate::min_large_bytes && Host::gate().stops_tensors() && size <= PTRDIFF_MAX) {
+      return allocate_under_limit(size);
+    }
     Data data = allocate_ordinary(size);
     Elsewhere::note_allocation(size);
     if (size >= Pool::min_bytes_to_make_room_for) [[unlikely]] {
@@ -77,12 +112,13 @@ class Router {
     RunState* const run = current_run();
     // A size this large is a negative number by mistake: the ordinary allocator has the message.
     if (run == nullptr || size == 0 || size > PTRDIFF_MAX) return allocate_outside_runs(size);
-    if (void* const pointer = run->allocate(size)) return own(*run, pointer, size);
+    if (void* const pointer = unless_refused([&] { return run->allocate(size); })) {
+      return own(*run, pointer, size);
+    }
     Data data = allocate_ordinary(size);
     void* const pointer = Host::disown(data);
-    if (pointer == nullptr) return data;
     run->note_ordinary(pointer, size);
-    return Host::own(pointer);
+    return pointer != nullptr ? Host::own(pointer) : std::move(data);
   }
 
   [[gnu::noinline]] static void free_without_hit(void* pointer) {
@@ -90,8 +126,13 @@ class Router {
     for (RunState* run = innermost_run; run != nullptr; run = run->outer.get()) {
       if (run->free(pointer)) return;
     }
-    if (!Host::pool().free(pointer)) return Host::free_ordinary(pointer);
-    if (innermost_run == nullptr) Host::pool().offer_free_pages();
+    Gate& gate = Host::gate();
+    const bool may_be_large = Host::pool().may_contain(pointer) || gate.holds_unpooled();
+    if (may_be_large) gate.shrink(pointer, 0);
+    const bool was_pooled = Host::pool().free(pointer);
+    if (!was_pooled) Host::free_ordinary(pointer);
+    if (may_be_large) gate.note_freed();
+    if (was_pooled && innermost_run == nullptr) Host::pool().offer_free_pages();
   }
 };
 

@@ -4,6 +4,8 @@
 #include <memory>
 #include <optional>
 
+#include "admission/request_kinds.h"
+#include "plans/estimator.h"
 #include "replay/run_report.h"
 #include "run/recorder.h"
 #include "run/runtime.h"
@@ -16,8 +18,7 @@ struct RunSetup {
   std::shared_ptr<const Schedule> schedule;
   std::optional<std::uint64_t> max_trace_events;  ///< Set to record.
   std::unique_ptr<OriginSource> origins;
-  Gate::Member* member = nullptr;  ///< Set if it must pass the gate.
-  Demand demand;
+  bool leases_arena = true;  ///< If not, the schedule only learns that it was of no use.
   Basis basis = Basis::provisional;
 };
 
@@ -31,14 +32,20 @@ class RunOwner {
   Runtime& runtime() const { return runtime_; }
   std::uint64_t pool_budget() const { return subscription_.budget(); }
 
-  /// Called on the run's thread as it starts.
+  /// Null unless its runs must pass the gate.
+  virtual RequestKinds* request_kinds() { return nullptr; }
+  /// What a run would need, and the schedule whose arena it would lease. Any thread may ask.
+  virtual std::pair<Estimate, std::shared_ptr<const Schedule>> outlook(const RunShape& /*shape*/) {
+    return {};
+  }
+  /// A sentence for the error of a run that was refused, or nothing.
+  virtual std::string advice_on(const RunShape& /*shape*/, const Refusal& /*refusal*/) {
+    return {};
+  }
+  /// Called on the run's thread once it may start.
   virtual RunSetup prepare(const RunShape& shape) = 0;
-  /// Whether prepare() would now know the demand of a run that is waiting.
-  virtual bool can_predict(const RunShape& /*shape*/) const { return false; }
-  /// Called on the run's thread once it is past the gate.
+  /// Called on the run's thread once it has started.
   virtual void note_start(RunReport& /*run*/) noexcept {}
-  /// Called as a run that was refused its start is closed. What it throws is dropped.
-  virtual void note_refusal() {}
   /// Called once for each run that started, on the thread that closes it. What it throws is
   /// dropped.
   virtual void finish(const RunShape& shape, RunReport& run) = 0;

@@ -10,8 +10,8 @@
 #include "replay/replay.h"
 #include "run/handover.h"
 #include "run/recorder.h"
-#include "run/reservation.h"
 #include "run/run_owner.h"
+#include "run/run_share.h"
 
 namespace memplan::detail {
 
@@ -19,11 +19,11 @@ namespace memplan::detail {
 /// close_from_elsewhere(). Once it has ended it serves nothing.
 class RunState {
  public:
-  RunState(std::shared_ptr<RunOwner> owner, RunShape request);
+  RunState(std::shared_ptr<RunOwner> owner, RunShape shape);
 
-  /// Asks the owner what to do, waits at the gate and leases the arena. If it throws, the run has
-  /// not started.
-  void start();
+  /// Waits at the gate, asks the owner what to do and leases the arena. If it throws, the run has
+  /// not started. `around` is the run that it will be nested in, or null.
+  void start(RunState* around);
   /// Set if start() was refused. Then every allocation throws it.
   const std::exception_ptr& refusal() const { return refusal_; }
 
@@ -40,7 +40,7 @@ class RunState {
     if (!takes_hits_) return false;
     const Handover::Use use(handover_);
     if (!use.granted() || !replay_->free_in_step(offset_of(pointer))) return false;
-    lease_.lower_top(replay_->top());
+    note_top();
     return true;
   }
 
@@ -51,6 +51,12 @@ class RunState {
   bool is_traced() {
     const Handover::Use use(handover_);
     return use.granted() && recorder_;
+  }
+
+  /// Null if it works for none.
+  std::shared_ptr<RequestState> request() {
+    const Handover::Use use(handover_);
+    return use.granted() && share_ ? share_->request() : nullptr;
   }
 
   /// Makes the rest of the run go through allocate() and free().
@@ -82,31 +88,38 @@ class RunState {
     std::uint64_t size = 0;
     bool is_apart = false;  // The plan gives it none on purpose.
     bool is_ordinary = false;
-    bool is_reserved = false;  // It counts against the run's share of the memory limit.
   };
 
   std::uint64_t offset_of(const void* pointer) const {
     return reinterpret_cast<std::uintptr_t>(pointer) -
            reinterpret_cast<std::uintptr_t>(lease_.base());
   }
-  void pass_gate(RunSetup& setup);
-  template <class Take>
-  Pool::Result take_from_pool(std::uint64_t size, const Take& take);
+  void note_top() {
+    lease_.lower_top(replay_->top());
+    if (share_) [[unlikely]]
+      share_->note_top(replay_->top());
+  }
+  void pass_gate(RunState* around);
+  Pool::Result take_from_pool(const auto& take);
   void lease_arena();
   void* allocate_from_pool(std::uint64_t size);
   void note_unplanned(void* pointer, Unplanned allocation);
+  void count_unplanned(void* pointer, Unplanned allocation);
   void note_load();
   void count_freed(const Unplanned& allocation);
   void collect_remote_frees();
   void retire(Range slice);
+  LiveSlices& close_lease();
   void return_arena();
+  void abandon_arena();
   void report();
   void wind_up() noexcept;
 
-  // Only the run's thread uses these three, even after a handover.
+  // Only the run's thread uses these four, even after a handover.
   bool takes_hits_ = false;  // Replaying, with no recorder, scrubbing or profiler to tell.
   std::unique_ptr<OriginSource> origins_;
   std::exception_ptr refusal_;
+  std::shared_ptr<void> binding_;  // Carries its request to the tasks that it forks.
 
   Handover handover_;  // Guards all that follows.
   Lease lease_;
@@ -115,8 +128,9 @@ class RunState {
   Runtime& runtime_;
   const void* const owner_identity_;
   std::shared_ptr<RunOwner> owner_;
-  const RunShape request_;
-  std::optional<Reservation> reservation_;  // It refers to the two above.
+  const RunShape shape_;
+  std::optional<RunShare> share_;  // Set if it must pass the gate.
+  Gate::Grant grant_;              // For the allocation that is under way.
   std::optional<Recorder> recorder_;
   std::unordered_map<const void*, Unplanned> unplanned_;
   std::uint64_t unplanned_bytes_ = 0;
@@ -124,7 +138,6 @@ class RunState {
   bool has_started_ = false;
   bool may_use_pool_ = true;
   bool last_was_apart_ = false;
-  bool last_was_reserved_ = false;
 };
 
 }  // namespace memplan::detail

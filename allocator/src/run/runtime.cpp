@@ -1,5 +1,7 @@
 #include "run/runtime.h"
 
+#include <cstdlib>
+
 namespace memplan::detail {
 
 Runtime& process_runtime() {
@@ -12,6 +14,8 @@ namespace {
 
 // Made at load, so that no fork() can catch another thread inside its initialisation.
 [[maybe_unused]] const Runtime& runtime_at_load = process_runtime();
+[[maybe_unused]] const int leaves_at_exit =
+    std::atexit([] { process_runtime().gate.leave_service(); });
 
 }  // namespace
 }  // namespace memplan::detail

@@ -1,8 +1,8 @@
 #pragma once
 
+#include "admission/gate.h"
 #include "base/background_thread.h"
 #include "base/system.h"
-#include "limit/gate.h"
 #include "observe/model_registry.h"
 #include "pool/pool.h"
 #include "pool/upkeep.h"
@@ -18,8 +18,7 @@ struct Runtime {
         gate(system, pool),
         models(system),
         background(
-            system,
-            [this] { return std::min({upkeep.do_what_is_due(), gate.watch(), models.repost()}); },
+            system, [this] { return std::min(upkeep.do_what_is_due(), models.repost()); },
             at_exit) {}
 
   System& system;

@@ -37,7 +37,7 @@ class RunStack {
   }
 
   void start(std::shared_ptr<RunState> run) {
-    run->start();
+    run->start(innermost_.get());
     if (innermost_) innermost_->note_nested_run();
     run->outer = std::move(innermost_);
     innermost_ = std::move(run);

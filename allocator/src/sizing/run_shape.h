@@ -53,7 +53,7 @@ class RunShape {
 
   InputShape digest;  ///< It lists no tensors.
   int threads = 0;
-  bool has_unread_values = false;  ///< Such as numbers, which sizes might follow.
+  std::size_t unread_values = 0;  ///< Such as numbers, which sizes might follow.
 
   static constexpr std::size_t max_numbers = 8;
   /// The first arguments that are integers or floats, in order. They are in no digest, and may be

@@ -8,6 +8,7 @@
 
 #include "memplan/error.h"
 #include "memplan/run_allocator.h"
+#include "refusals.h"
 #include "run/router.h"
 
 namespace memplan {
@@ -18,10 +19,15 @@ struct LibTorch {
 
   // Written once, before the router is installed.
   static inline constinit detail::Pool* shared_pool = nullptr;
+  static inline constinit detail::Gate* shared_gate = nullptr;
   static inline constinit c10::Allocator* ordinary = nullptr;
   static inline constinit c10::DeleterFnPtr ordinary_deleter = nullptr;
 
   static detail::Pool& pool() { return *shared_pool; }
+  static detail::Gate& gate() { return *shared_gate; }
+  [[noreturn]] static void pass_on(const MemoryLimitError& refusal) {
+    detail::rethrow_through_libtorch(refusal);
+  }
 
   // oneDNN's raw allocations need the data and the context to be equal.
   static Data own(void* pointer) {
@@ -95,6 +101,7 @@ class InstalledAllocator final : public RunAllocator {
  public:
   InstalledAllocator() : RunAllocator(NotInstalling{}) {
     LibTorch::shared_pool = &detail::process_runtime().pool;
+    LibTorch::shared_gate = &detail::process_runtime().gate;
     LibTorch::ordinary = c10::GetCPUAllocator();
     LibTorch::ordinary_deleter = LibTorch::ordinary->raw_deleter();
     MobileAllocator::install();

@@ -23,7 +23,8 @@ detail::ModelState::Host libtorch() {
   return {.version = TORCH_VERSION,
           .make_origin_source = [] { return detail::watch_operators({}); },
           .signs = {.autograd_nodes = autograd_nodes,
-                    .is_displaced = [] { return !detail::allocator_is_current(); }}};
+                    .is_displaced = [] { return !detail::allocator_is_current(); }},
+          .threads = [] { return detail::current_environment().threads; }};
 }
 
 std::shared_ptr<detail::RunState> open_model_run(detail::ModelState& model, Inputs inputs) {
@@ -43,6 +44,15 @@ ModelMemory::~ModelMemory() {
   state_->store().cancel();
 }
 
+Request ModelMemory::request(Inputs sizes, const std::string& name) {
+  detail::RequestSizes given = detail::read_sizes(sizes);
+  if (const auto outer = detail::RequestHandle::current(); outer.try_join()) return Request(outer);
+  const detail::RequestHandle handle(*this, name, std::move(given));
+  if (!handle) return {};
+  handle.enter();
+  return Request(handle);
+}
+
 Run ModelMemory::run(Inputs inputs) {
   std::shared_ptr<detail::RunState> opened = open_model_run(*state_, inputs);
   const std::exception_ptr refusal = opened ? opened->refusal() : nullptr;
@@ -52,7 +62,7 @@ Run ModelMemory::run(Inputs inputs) {
 }
 
 Run detail::run_that_fails_later(ModelMemory& memory, Inputs inputs) {
-  return Run(open_model_run(*memory.state_, inputs));
+  return Run(open_model_run(state_of(memory), inputs));
 }
 
 Run ModelMemory::run() {
@@ -86,11 +96,11 @@ void ModelMemory::trim() {
 void ModelMemory::save(const std::filesystem::path& path) {
   if (!state_->options().enabled && stats().plans == 0 && std::filesystem::exists(path)) return;
   wait_for_plans();
-  state_->store().save(state_->plans_to_store(), path);
+  state_->store().save(state_->content_to_store(), path);
 }
 
 LoadResult ModelMemory::load(const std::filesystem::path& path) {
-  auto [schedules, skipped] = state_->load(path, detail::current_environment());
+  auto [schedules, skipped, requests] = state_->load(path, detail::current_environment());
   return {schedules.size(), std::move(skipped)};
 }
 
@@ -99,16 +109,35 @@ std::vector<Plan> ModelMemory::plans() const {
 }
 
 void ModelMemory::add_plan(Plan plan) {
-  state_->add_plan(std::move(plan));
+  PlanFile content;
+  content.plans.push_back(std::move(plan));
+  state_->add(std::move(content));
 }
 
 void ModelMemory::add_trace(Trace trace) {
   state_->add_trace(std::move(trace));
 }
 
-std::vector<Plan> detail::plans_to_store(const ModelMemory& memory) {
-  return memory.state_->plans_to_store();
+detail::ModelState& detail::state_of(const ModelMemory& memory) {
+  return *memory.state_;
 }
+
+PlanFile detail::content_to_store(const ModelMemory& memory) {
+  return state_of(memory).content_to_store();
+}
+
+void detail::add_content(ModelMemory& memory, PlanFile content) {
+  state_of(memory).add(std::move(content));
+}
+
+bool detail::has_limits(const ModelMemory& memory) {
+  const Limits& limits = state_of(memory).limits();
+  return limits.memory_bytes || limits.max_runs(1) > 0;
+}
+
+detail::RequestHandle::RequestHandle(ModelMemory& memory, const std::string& name,
+                                     RequestSizes sizes)
+    : state_(state_of(memory).make_request(name, std::move(sizes))) {}
 
 std::string prometheus_metrics() {
   const char* const folder = std::getenv(detail::metrics_folder_variable);

@@ -6,6 +6,7 @@
 #include <c10/core/ScalarTypeToTypeMeta.h>
 
 #include <array>
+#include <cmath>
 
 #include "base/hash.h"
 #include "memplan/torch_compat.h"
@@ -91,7 +92,7 @@ void ShapeBuilder::add_tensor(const c10::TensorImpl& tensor) {
   // The others have no plain sizes and strides to read.
   if (!tensor.has_storage() || tensor.key_set().has(c10::DispatchKey::NestedTensor) ||
       tensor.is_python_dispatch() || tensor.has_symbolic_sizes_strides()) {
-    shape_.has_unread_values = true;
+    ++shape_.unread_values;
     return;
   }
   InputShape& digest = shape_.digest;
@@ -120,12 +121,12 @@ void ShapeBuilder::add_none() {
 
 void ShapeBuilder::add_unread() {
   mix_tag(shape_, Tag::other);
-  shape_.has_unread_values = true;
+  ++shape_.unread_values;
 }
 
 void ShapeBuilder::add_data_list(std::size_t length) {
   begin_list(length);
-  shape_.has_unread_values = true;
+  ++shape_.unread_values;
   shape_.digest.elements += length;
   shape_.add_tensor("list", std::array{static_cast<std::int64_t>(length)});
 }
@@ -164,7 +165,41 @@ RunShape read_inputs(Inputs inputs) {
     read_values(inputs, 0, builder);
   }
   shape.threads = at::get_num_threads();
+  if (builder.values_left() == 0) ++shape.unread_values;
   return shape;
+}
+
+// The volume is the product of the numbers and of the tensors' elements together.
+RequestSizes read_sizes(Inputs sizes) {
+  constexpr auto most = static_cast<double>(RunShape::max_dim);
+  RequestSizes read{.are_given = true, .tell_all = !sizes.empty()};
+  double product = 1;
+  double elements = 0;
+  for (const c10::IValue& size : sizes) {
+    if (size.isTensor()) {
+      const c10::TensorImpl& tensor = *size.unsafeToTensorImpl();
+      read.values.insert(read.values.end(), tensor.sizes().begin(), tensor.sizes().end());
+      elements += static_cast<double>(tensor.numel());
+      continue;
+    }
+    if (!size.isInt() && !size.isDouble()) {
+      throw Error("a request's sizes are numbers or tensors, and not " + size.tagKind());
+    }
+    const double number = size.isInt() ? static_cast<double>(size.toInt()) : size.toDouble();
+    if (!(number >= 0 && number < HUGE_VAL)) {
+      throw Error("a request's size is " + std::to_string(number) +
+                  ", but must be finite and at least 0");
+    }
+    read.values.push_back(static_cast<std::uint64_t>(std::ceil(std::min(number, most))));
+    product *= std::max(static_cast<double>(read.values.back()), 1.0);
+  }
+  if (read.values.size() > RequestSizes::max_values) {
+    throw Error("a request has " + std::to_string(read.values.size()) + " sizes, but may have " +
+                std::to_string(RequestSizes::max_values) + " at most");
+  }
+  read.ordered = read.values;
+  read.volume = static_cast<std::uint64_t>(std::min(product * std::max(elements, 1.0), most));
+  return read;
 }
 
 Environment current_environment() {

@@ -47,6 +47,7 @@ bool detail::run_is_traced() noexcept {
 
 void detail::park_background_thread() {
   Runtime& runtime = process_runtime();
+  runtime.gate.park();
   if (!runtime.background.park()) return;
   runtime.pool.set_unattended(true);
   runtime.pool.trim();

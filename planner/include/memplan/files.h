@@ -8,6 +8,7 @@
 
 #include "memplan/export.h"
 #include "memplan/plan.h"
+#include "memplan/request_record.h"
 #include "memplan/trace.h"
 
 // Traces and plans as versioned JSON. Readers throw Error, and verify all that they return.
@@ -20,6 +21,16 @@ MEMPLAN_API Trace load_trace(const std::filesystem::path& path);
 
 MEMPLAN_API void save_plans(const std::vector<Plan>& plans, const std::filesystem::path& path);
 MEMPLAN_API std::vector<Plan> load_plans(const std::filesystem::path& path);
+
+/// All that a plan file holds.
+struct PlanFile {
+  std::vector<Plan> plans;
+  std::vector<RequestRecord> requests;
+};
+MEMPLAN_API void save_plan_file(const PlanFile& content, const std::filesystem::path& path);
+MEMPLAN_API PlanFile load_plan_file(const std::filesystem::path& path);
+MEMPLAN_API std::string format_plan_file(const PlanFile& content);
+MEMPLAN_API PlanFile parse_plan_file(std::string_view text);
 
 using TraceOrPlans = std::variant<Trace, std::vector<Plan>>;
 MEMPLAN_API TraceOrPlans load_trace_or_plans(const std::filesystem::path& path);

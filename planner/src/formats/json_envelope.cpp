@@ -6,7 +6,7 @@
 namespace memplan {
 
 std::uint64_t current_version_of(std::string_view format) {
-  return format == "memplan-buffers" ? 1 : 2;
+  return format == "memplan-buffers" ? 1 : format == "memplan-trace" ? 2 : 3;
 }
 
 std::string_view format_of(JsonValue root) {
@@ -24,9 +24,11 @@ std::string_view format_of(JsonValue root) {
   return root["format"].string();
 }
 
-std::string in_envelope(std::string_view format, JsonMembers members) {
-  members.insert(members.begin(), {{"format", json_text(format)},
-                                   {"version", json_text(current_version_of(format))}});
+std::string in_envelope(std::string_view format, JsonMembers members,
+                        std::optional<std::uint64_t> version) {
+  members.insert(members.begin(),
+                 {{"format", json_text(format)},
+                  {"version", json_text(version.value_or(current_version_of(format)))}});
   std::string text = json_object(members) + "\n";
   check_saved_size(text, max_json_bytes);
   return text;

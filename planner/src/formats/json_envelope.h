@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -10,14 +11,15 @@
 
 namespace memplan {
 
-/// The version that is written. All earlier ones are read.
+/// The newest version. All earlier ones are read.
 std::uint64_t current_version_of(std::string_view format);
 
 /// The file's format name. Throws Error if it has none, or a version that we cannot read.
 std::string_view format_of(JsonValue root);
 
 /// The text of a file. Throws Error if it is too large to read back.
-std::string in_envelope(std::string_view format, JsonMembers members);
+std::string in_envelope(std::string_view format, JsonMembers members,
+                        std::optional<std::uint64_t> version = {});
 
 /// As digits, because many JSON tools round numbers past 2^53.
 std::string hash_digits(std::uint64_t hash);

@@ -3,6 +3,7 @@
 #include <climits>
 
 #include "formats/json_envelope.h"
+#include "formats/requests_json.h"
 #include "formats/text.h"
 #include "size_limits.h"
 
@@ -134,9 +135,10 @@ Checksum verify_and_sum(const std::vector<Plan>& plans, std::uint64_t version) {
   return sum;
 }
 
-std::vector<Plan> read_plans(JsonValue root) {
-  root.allow_only({"format", "version", "plans", "checksum"});
+PlanFile read_plans(JsonValue root) {
   const std::uint64_t version = root["version"].natural();
+  if (version < 3) root.allow_only({"format", "version", "plans", "checksum"});
+  root.allow_only({"format", "version", "plans", "requests", "checksum"});
   std::vector<Plan> plans;
   for (const JsonValue entry : root["plans"].items()) {
     entry.allow_only({"trace", "offsets"});
@@ -149,8 +151,12 @@ std::vector<Plan> read_plans(JsonValue root) {
       plan.offsets.push_back(offset.natural(max_arena_bytes));
     }
   }
-  verify_and_sum(plans, version).check(root);
-  return plans;
+  PlanFile content{std::move(plans)};
+  if (version >= 3) content.requests = read_requests(root["requests"]);
+  Checksum sum = verify_and_sum(content.plans, version);
+  add_requests_to(sum, content.requests);
+  sum.check(root);
+  return content;
 }
 
 }  // namespace
@@ -160,20 +166,33 @@ std::string write_trace_json(const Trace& trace) {
   return in_envelope(trace_format, members_of(trace));
 }
 
-std::string write_plans_json(const std::vector<Plan>& plans) {
-  const Checksum sum = verify_and_sum(plans, current_version_of(plans_format));
+std::string write_plans_json(const std::vector<Plan>& plans,
+                             const std::vector<RequestRecord>& requests) {
+  // Version 3 only adds the requests, so a file without any stays as earlier releases can read it.
+  const std::uint64_t version = requests.empty() ? 2 : 3;
+  Checksum sum = verify_and_sum(plans, version);
+  add_requests_to(sum, requests);
   std::string list;
   for (const Plan& plan : plans) {
     list += list.empty() ? "" : ",\n";
     list += json_object(
         {{"trace", json_object(members_of(plan.trace))}, {"offsets", json_text(plan.offsets)}});
   }
-  return in_envelope(plans_format, {{"plans", "[" + std::move(list) + "]"}, sum.member()});
+  JsonMembers members = {{"plans", "[" + std::move(list) + "]"}};
+  if (!requests.empty()) members.emplace_back("requests", write_requests(requests));
+  members.push_back(sum.member());
+  return in_envelope(plans_format, std::move(members), version);
+}
+
+PlanFile read_plan_file_json(JsonValue root) {
+  if (format_of(root) == plans_format) return read_plans(root);
+  read_trace_or_plans_json(root);
+  throw Error("this is a trace, not a plan; `memplan plan` makes a plan from it");
 }
 
 TraceOrPlans read_trace_or_plans_json(JsonValue root) {
   const std::string_view format = format_of(root);
-  if (format == plans_format) return read_plans(root);
+  if (format == plans_format) return read_plans(root).plans;
   if (format != trace_format) {
     throw Error("the format is " + excerpt(format) + ", not 'memplan-trace' or 'memplan-plans'");
   }

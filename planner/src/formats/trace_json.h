@@ -11,7 +11,9 @@
 namespace memplan {
 
 std::string write_trace_json(const Trace& trace);
-std::string write_plans_json(const std::vector<Plan>& plans);
+std::string write_plans_json(const std::vector<Plan>& plans,
+                             const std::vector<RequestRecord>& requests = {});
+PlanFile read_plan_file_json(JsonValue root);
 TraceOrPlans read_trace_or_plans_json(JsonValue root);
 
 }  // namespace memplan

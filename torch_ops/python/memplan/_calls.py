@@ -11,6 +11,8 @@ from memplan import _unplanned
 from memplan._capture import is_dynamo_tracing, runs_eagerly
 from memplan._library import native
 from memplan._record import RECORD, Record
+from memplan._request import Request, is_lazy
+from memplan._sizes import sizes_of_call
 
 
 @runs_eagerly
@@ -22,8 +24,27 @@ def call_model(
     inputs: tuple[Any, ...],
     named_inputs: dict[str, Any],
 ) -> Any:
-    """Every call of forward, or of a method in methods=, passes here. `method` is the plain one."""
+    """Every call of forward, generate or a method in methods= passes here. `method` is plain."""
     if record is None:
+        return method(*inputs, **named_inputs)
+    if name == "forward" or not native.has_limit():
+        return _call_in_run(record, model, name, method, inputs, named_inputs)
+    request = Request(record.memory._native, sizes_of_call(name, inputs, named_inputs, False))
+    if is_lazy(method):
+        return request.call(method, *inputs, **named_inputs)
+    return request.call(_call_in_run, record, model, name, method, inputs, named_inputs)
+
+
+@runs_eagerly
+def _call_in_run(
+    record: Record,
+    model: Any,
+    name: str,
+    method: Callable[..., Any],
+    inputs: tuple[Any, ...],
+    named_inputs: dict[str, Any],
+) -> Any:
+    if name not in record.methods:  # It is generate, whose steps are the runs.
         return method(*inputs, **named_inputs)
     if _unplanned.watched:
         _unplanned.stop_watching(id(model))

@@ -10,6 +10,8 @@ class Options(TypedDict, total=False):
     memory_limit: int | float | str | None
     max_wait_seconds: int | float | str | None
     max_concurrent_runs: int | float | str | None
+    container_memory: int | float | str | None
+    service: str
     kernel_cache: int | float | str | None
 
 @dataclass(init=False)

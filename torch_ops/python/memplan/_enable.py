@@ -28,7 +28,7 @@ _Model = TypeVar("_Model", bound=torch.nn.Module)
 _SETTINGS = attrgetter("methods", "options")
 _MISSING: Any = object()
 # The attributes for which a hooked class calls _redirect. It gains each name in methods=.
-_redirected = {"forward", "__reduce_ex__", "__deepcopy__"}
+_redirected = {"forward", "generate", "__reduce_ex__", "__deepcopy__"}
 
 
 @runs_eagerly
@@ -46,7 +46,8 @@ def _redirect(model: Any, name: str, asker: dict[str, Any], found: Any = _MISSIN
         return found
     if type(found) is PlannedMethod and found._is_of(model):
         return found
-    if name in record.methods:
+    is_generate = name == "generate" and not isinstance(found, torch.nn.Module)
+    if name in record.methods or (is_generate and native.has_limit()):
         # TorchScript compiles a method from its source, so it needs the function itself.
         is_planned = record.memory._is_enabled and asker.get("__package__") != "torch.jit"
         return PlannedMethod(found, model, name) if is_planned else found

@@ -1,7 +1,9 @@
 """Under memplan exec, makes each outermost call of an nn.Module a run."""
 
 import functools
+import os
 import weakref
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -9,7 +11,12 @@ import torch
 from memplan._capture import is_dynamo_tracing, runs_eagerly
 from memplan._enable import memory_of
 from memplan._library import native
+from memplan._memory import ModelMemory
 from memplan._record import RECORD
+from memplan._request import Request, as_requests, follow_thread_pools
+from memplan._sizes import sizes_of_call
+
+_SCRIPT_MARK = "_torchscript_modifier"  # TorchScript compiles such a function from its source.
 
 # By id, since a module need not be hashable. True for those that the program plans by itself.
 _seen: dict[int, bool] = {}
@@ -31,9 +38,53 @@ def _plans_itself(module: torch.nn.Module) -> bool:
     return _seen[id(module)] or RECORD in vars(module)
 
 
+def as_named_requests(function: Any, name: str) -> Any:
+    """For a function that --request names. It has a memory of its own, which learns its sizes."""
+    if not native.detect_runs():
+        return function
+    return ModelMemory(name=name).request(name=name)(function)
+
+
+def _make_requests_of_generate(kind: type) -> None:
+    """The function is replaced in the class that defines it, so the order of bases still holds."""
+    owner = next((base for base in kind.__mro__ if "generate" in vars(base)), None)
+    plain = vars(owner)["generate"] if owner is not None else None
+    if type(plain) is not FunctionType or vars(plain).keys() & {"_is_request", _SCRIPT_MARK}:
+        return
+
+    def request_for(inputs: tuple[Any, ...], named: dict[str, Any]) -> Request | None:
+        if not inputs or not isinstance(inputs[0], torch.nn.Module) or _plans_itself(inputs[0]):
+            return None
+        memory = native.detected_memory(inputs[0])
+        return Request(memory, sizes_of_call("generate", inputs[1:], named, False))
+
+    generate = as_requests(plain, request_for)
+    vars(generate)["_is_request"] = True
+    setattr(owner, "generate", generate)  # noqa: B010 (mypy knows no such attribute)
+
+
+def _follow_requests() -> None:
+    """Under a limit, generate is a request in each class of module, also those still to come."""
+    module: Any = torch.nn.Module
+
+    def __init_subclass__(kind: Any, /, **named: Any) -> None:  # noqa: N807
+        super(module, kind).__init_subclass__(**named)
+        _make_requests_of_generate(kind)
+
+    module.__init_subclass__ = classmethod(__init_subclass__)
+    unseen = [module]
+    while unseen:
+        _make_requests_of_generate(unseen[-1])
+        unseen += type.__subclasses__(unseen.pop())
+
+
 def detect_runs() -> None:
     if not native.detect_runs():
         return
+    if os.environ.get("MEMPLAN_MEMORY_LIMIT"):
+        _follow_requests()
+    if os.environ.get("MEMPLAN_MEMORY_LIMIT") or os.environ.get("MEMPLAN_MAX_CONCURRENT_RUNS"):
+        follow_thread_pools()
     call = torch.nn.Module.__call__
     has_run = native.has_run
 

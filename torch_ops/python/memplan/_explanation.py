@@ -38,6 +38,9 @@ class Explanation:
     account: MemoryAccount
     findings: list[Finding]
     kernel_cache: int  # The smallest that costs no time. Zero if oneDNN is not used.
+    limit_bytes: int  # Zero without a memory_limit.
+    counted_bytes: int  # What counts against it. Under a share, of all workers.
+    service_workers: int  # The processes that share it. Zero unless it is a share.
     _text: str = field(compare=False)
 
     def __repr__(self) -> str:

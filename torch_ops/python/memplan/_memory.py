@@ -14,6 +14,8 @@ from memplan._declared import Options as Options
 from memplan._declared import Stats as Stats
 from memplan._explanation import Explanation, explanation_from
 from memplan._library import COMMAND, native
+from memplan._request import Request, follow_thread_pools
+from memplan._sizes import given_sizes
 
 
 class LoadResult(NamedTuple):
@@ -49,6 +51,8 @@ class ModelMemory:
 
     def _adopt(self, memory: native.Memory, options: dict[str, Any]) -> None:
         self._native, self._options, self._is_enabled = memory, options, memory.is_enabled
+        if memory.has_limits:
+            follow_thread_pools()
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has the same options and plans."""
@@ -68,6 +72,14 @@ class ModelMemory:
     def run(self, /, *inputs: object, **named_inputs: object) -> _Run:
         """Serve this thread's allocations. Pass the model's inputs; only their shapes are read."""
         return _Run(self._native, inputs, named_inputs, None)
+
+    def request(self, /, *sizes: object, name: str = "") -> Request:
+        """All the work for one caller, admitted once under memory_limit.
+
+        `sizes` are the numbers or tensors that its memory follows. Meta tensors will do. Requests
+        with the same `name` and as many sizes learn from each other.
+        """
+        return Request(self._native, given_sizes(name, sizes))
 
     def predict(self, /, *inputs: object, **named_inputs: object) -> int | None:
         """An upper estimate of the most tensor bytes that such a request will hold.

@@ -57,8 +57,8 @@ def _warn(model: Any, frame: FrameType | None) -> None:
         return
     if stop_watching(id(model)):
         record.memory._native.warn(
-            f"{method}() calls the model's layers outside a run, so they are neither planned nor "
-            f'limited. Pass methods=["{method}"] to enable.'
+            f"{method}() calls the model's layers outside a run, so they are not planned. "
+            f'Pass methods=["{method}"] to enable.'
         )
 
 

@@ -6,6 +6,7 @@
 
 #include <string>
 
+#include "memplan/hooks.h"
 #include "memplan/inputs.h"
 
 namespace memplan::python {
@@ -24,6 +25,7 @@ inline Known known;
 // Each adds its part of the module.
 void bind_attributes(py::module_& module);
 void bind_memory(py::module_& module);
+void bind_requests(py::module_& module);
 void bind_runs(py::module_& module);
 
 /// A call's arguments, to be passed as the only item of Inputs while this thread is in Python.
@@ -41,6 +43,27 @@ std::string module_path();
 
 /// From now on, a thread that waits inside memplan lets go of the GIL, and Ctrl-C ends its wait.
 void let_python_run_during_waits();
+
+/// The request in the calling thread's context, or null. It needs no GIL.
+std::shared_ptr<detail::RequestState> request_of_context();
+
+/// Sets Python's error.
+void set_refusal(const MemoryLimitError& refusal);
+
+/// Null on a thread that is not Python's.
+PyThreadState* state_of_this_thread();
+
+/// Holds the GIL on a thread of Python's, whether or not that had it.
+class WithGil {
+ public:
+  WithGil();
+  WithGil(const WithGil&) = delete;
+  WithGil& operator=(const WithGil&) = delete;
+  ~WithGil();
+
+ private:
+  bool was_held_;
+};
 
 /// Lets go of the GIL while it lives. Unlike pybind11's, a daemon thread may hold one at exit.
 class WithoutGil {

@@ -64,8 +64,11 @@ py::dict explanation_of(const ModelMemory& memory) {
   for (const Finding& one : explanation.findings) {
     findings.append(py::make_tuple(one.kind, one.bytes, one.cause, one.advice, one.options));
   }
-  return py::dict("name"_a = explanation.name, "account"_a = account, "findings"_a = findings,
-                  "kernel_cache"_a = explanation.kernel_cache, "_text"_a = explanation.to_string());
+  return py::dict(
+      "name"_a = explanation.name, "account"_a = account, "findings"_a = findings,
+      "kernel_cache"_a = explanation.kernel_cache, "limit_bytes"_a = explanation.limit_bytes,
+      "counted_bytes"_a = explanation.counted_bytes,
+      "service_workers"_a = explanation.service_workers, "_text"_a = explanation.to_string());
 }
 
 // For each plan: its inputs, arena and bound.
@@ -86,6 +89,7 @@ void bind_memory(py::module_& module) {
       .def(py::init(&make_memory))
       .def_property_readonly("is_enabled",
                              [](const ModelMemory& self) { return self.options().enabled; })
+      .def_property_readonly("has_limits", detail::has_limits)
       .def_property_readonly("name", [](const ModelMemory& self) { return self.options().name; })
       .def("predict",
            [](const ModelMemory& self, const py::tuple& positional, const py::dict& named) {
@@ -107,12 +111,12 @@ void bind_memory(py::module_& module) {
           unlocked)
       .def(
           "plan_text",
-          [](const ModelMemory& self) { return format_plans(detail::plans_to_store(self)); },
+          [](const ModelMemory& self) { return format_plan_file(detail::content_to_store(self)); },
           unlocked)
       .def(
           "add_plan_text",
           [](ModelMemory& self, const std::string& text) {
-            for (Plan& plan : parse_plans(text)) self.add_plan(std::move(plan));
+            detail::add_content(self, parse_plan_file(text));
           },
           unlocked)
       .def(

@@ -20,7 +20,7 @@ void translate(std::exception_ptr thrown) {
   try {
     if (thrown) std::rethrow_exception(thrown);
   } catch (const MemoryLimitError& error) {
-    set_error(py::module_::import("memplan._errors").attr("MemoryLimitError"), error.what());
+    set_refusal(error);
   } catch (const Error& error) {
     // If a signal ended a wait, its handler's exception is pending.
     if (Py_MakePendingCalls() == 0) set_error(PyExc_RuntimeError, error.what());
@@ -42,6 +42,7 @@ void fill(py::module_& module) {
   py::register_local_exception_translator(translate);
   bind_attributes(module);
   bind_memory(module);
+  bind_requests(module);
   bind_runs(module);
   module.def("prometheus_metrics", prometheus_metrics, py::call_guard<WithoutGil>());
   module.def("park", detail::park_background_thread);
@@ -50,6 +51,11 @@ void fill(py::module_& module) {
 }
 
 }  // namespace
+
+void set_refusal(const MemoryLimitError& refusal) {
+  set_error(py::module_::import("memplan._errors").attr("MemoryLimitError"), refusal.what());
+}
+
 }  // namespace memplan::python
 
 // Every pybind11 that builds for a Python without the GIL has the option. Older ones lack it.

@@ -1,4 +1,4 @@
-// What Python does for each request.
+// What Python does for each run.
 
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
@@ -17,6 +17,13 @@ bool is_capturing() {
   const c10::DispatchKeySet keys({c10::DispatchKey::Tracer, c10::DispatchKey::Python});
   return c10::impl::tls_local_dispatch_key_set().included_.has_any(keys) &&
          py::module_::import("memplan._capture").attr("is_capturing")().cast<bool>();
+}
+
+std::shared_ptr<ModelMemory> detected_memory_of(py::handle model) {
+  return detail::detected_memory(model.ptr(), [&] {
+    const py::object name = py::module_::import("memplan._memory").attr("class_name_of");
+    return name(model).cast<std::string>() + ".forward";
+  });
 }
 
 /// A run as a context manager. It opens when it is entered, which can happen only once.
@@ -65,11 +72,8 @@ class RunContext {
   };
 
   static std::shared_ptr<ModelMemory> memory_of(const Call& call) {
-    if (!call.memory.is_none()) return call.memory.cast<std::shared_ptr<ModelMemory>>();
-    return detail::detected_memory(call.model.ptr(), [&] {
-      const py::object name = py::module_::import("memplan._memory").attr("class_name_of");
-      return name(call.model).cast<std::string>() + ".forward";
-    });
+    return call.memory.is_none() ? detected_memory_of(call.model)
+                                 : call.memory.cast<std::shared_ptr<ModelMemory>>();
   }
 
   Call call_;
@@ -89,6 +93,7 @@ void bind_runs(py::module_& module) {
       .def("_copy", &RunContext::copy);
   module.def("has_run", detail::thread_has_run);
   module.def("detect_runs", detail::detect_runs);
+  module.def("detected_memory", detected_memory_of);
   module.def("forget", [](std::uintptr_t identity) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr): the model has gone, and only its id() is left.
     detail::forget_detected(reinterpret_cast<const void*>(identity));

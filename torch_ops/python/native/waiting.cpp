@@ -17,10 +17,6 @@ int raise_postponed(void* /*unused*/) {
   return -1;
 }
 
-PyThreadState* state_of_this_thread() {
-  return Py_IsInitialized() != 0 ? PyGILState_GetThisThreadState() : nullptr;
-}
-
 // A wait may begin inside an operator, for which LibTorch has already let go of the GIL.
 void* release_gil() {
   const PyThreadState* const own = state_of_this_thread();
@@ -51,10 +47,31 @@ bool run_signal_handlers() {
   return has_raised;
 }
 
+// LibTorch turns any other exception that leaves an operator into a plain RuntimeError.
+void throw_as_python_error(const MemoryLimitError& refusal) {
+  if (state_of_this_thread() == nullptr) return;
+  const WithGil gil;
+  set_refusal(refusal);
+  throw py::error_already_set();
+}
+
 }  // namespace
 
+PyThreadState* state_of_this_thread() {
+  return Py_IsInitialized() != 0 ? PyGILState_GetThisThreadState() : nullptr;
+}
+
+WithGil::WithGil() : was_held_(state_of_this_thread() == _PyThreadState_UncheckedGet()) {
+  if (!was_held_) take_gil(PyGILState_GetThisThreadState());
+}
+
+WithGil::~WithGil() {
+  if (!was_held_) PyEval_SaveThread();
+}
+
 void let_python_run_during_waits() {
-  static constexpr detail::HostHooks hooks = {release_gil, take_gil, run_signal_handlers};
+  static constexpr detail::HostHooks hooks = {release_gil, take_gil, run_signal_handlers,
+                                              request_of_context, throw_as_python_error};
   detail::set_host_hooks(&hooks);
 }
 

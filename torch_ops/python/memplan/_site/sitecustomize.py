@@ -16,6 +16,14 @@ if TYPE_CHECKING:
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
 
 
+def _report(kind: str, text: str) -> None:
+    """torch_ops/exec/exec_report.h has the kinds."""
+    folder = os.environ.get("MEMPLAN_EXEC_REPORT", "")
+    if os.access(folder, os.W_OK):
+        with open(os.path.join(folder, "events"), "a") as events:
+            events.write(kind + " ".join(text.split()) + "\n")
+
+
 def _import_own_package() -> None:
     """The one that belongs to the command, whether or not this Python has it installed."""
     from importlib.util import module_from_spec, spec_from_file_location
@@ -38,10 +46,13 @@ def _start() -> None:
 
         detect_runs()
     except Exception as error:  # The program must run, and the summary says why it ran unplanned.
-        folder = os.environ.get("MEMPLAN_EXEC_REPORT", "")
-        if os.access(folder, os.W_OK):
-            with open(os.path.join(folder, "events"), "a") as events:
-                events.write("R" + " ".join(str(error).split()) + "\n")
+        _report("R", str(error))
+
+
+def _watch_for_requests(targets: list[str]) -> None:
+    __import__("named_requests")
+    watcher = sys.modules.pop("named_requests").NamedRequests
+    watcher(targets, lambda target: _report("Q", target))
 
 
 class _AfterImports:
@@ -95,4 +106,6 @@ if "torch" in sys.modules:
     _start()
 else:
     sys.meta_path.insert(0, _AfterImports())
+if _targets := os.environ.get("MEMPLAN_EXEC_REQUESTS", "").split():
+    _watch_for_requests(_targets)
 _import_users_own()
