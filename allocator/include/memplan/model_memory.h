@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -71,6 +72,13 @@ class MEMPLAN_API ModelMemory {
   /// Meta tensors will do. Empty if the plans so far give no basis for it, as when a dimension has
   /// never varied. Where sizes depend on data, it is the recent worst plus 4%.
   std::optional<std::uint64_t> predict(Inputs inputs) const;
+
+  /// The largest n from 1 to `at_most` for which a run on `make_inputs(n)` fits alone within
+  /// `bytes`, or else within memory_limit. It runs nothing, so meta tensors will do. Memory must
+  /// not fall as n rises. Empty if none fits, or if predict() has no answer.
+  std::optional<std::uint64_t> largest(
+      const std::function<std::vector<c10::IValue>(std::uint64_t)>& make_inputs,
+      std::uint64_t at_most, std::optional<std::uint64_t> bytes = {}) const;
 
   /// Blocks until the planning that is under way is done.
   void wait_for_plans();

@@ -35,3 +35,6 @@ MEMPLAN_OPTION(std::string, name, {})
 MEMPLAN_OPTION(Setting, container_memory, {})
 /// Names the processes that share a limit. By default they are one container, or one process group.
 MEMPLAN_OPTION(std::string, service, {})
+/// A call that needs more than this many bytes is served in parts, along its batch dimension.
+/// "auto" chooses the size. The batch's rows must not depend on each other.
+MEMPLAN_OPTION(Setting, split_batches, {})
