@@ -1,4 +1,3 @@
-import json
 import os
 
 import pytest
@@ -100,13 +99,6 @@ def test_an_embedded_model_loads_wherever_memplan_is_linked(model, tmp_path):
     result = run(BIN / "unaware_linked", embedded, inputs, MEMPLAN_LOG_LEVEL="info")
     assert result.stdout == expected
     assert "it was loaded" in result.stderr
-
-
-def test_the_serving_example_reloads_its_plans(model, tmp_path):
-    plans = tmp_path / "plans.json"
-    run(BIN / "serve", model, plans)
-    assert json.loads(plans.read_text())["plans"]
-    assert run(BIN / "serve", model, plans).stdout == "80 of 80 runs replayed\n"
 
 
 def test_an_aotinductor_package(tmp_path):

@@ -12,6 +12,7 @@ import sys
 
 import pytest
 import torch
+from PIL import Image
 from support import BIN, ROOT, cli, run
 from torch.utils.cpp_extension import include_paths, library_paths
 
@@ -88,6 +89,7 @@ def readers_folder(tmp_path, monkeypatch):
     (tmp_path / "buffers.csv").write_text("id,lower,upper,size\na,0,2,10\nb,1,3,5\n")
     (tmp_path / "serve.py").write_text(PYTHON_SETTING + "print(model(batch).sum())")
     (tmp_path / "models.py").write_text(PYTHON_SETTING + "make_model = lambda: model")
+    Image.new("RGB", (48, 32)).save("photo.png")
     (tmp_path / "requests").mkdir()
     torch.save({"input": torch.ones(1, 3, 32, 32)}, "requests/first.pt")
 
@@ -107,7 +109,18 @@ def test_every_block_is_of_a_kind_that_is_run_or_is_plain_text():
 
 @pytest.mark.parametrize("text", blocks_in("python"))
 def test_python(readers_folder, text):
-    run(sys.executable, "-c", PYTHON_SETTING + text)
+    run(sys.executable, "-c", PYTHON_SETTING + text, PROMETHEUS_MULTIPROC_DIR=os.getcwd())
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    for page in PAGES:
+        for name, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / name if name else page
+            assert target.exists(), f"{page.name} links to {name}"
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+                anchors = [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+                assert anchor in anchors, f"{page.name} links to {name}#{anchor}"
 
 
 @pytest.mark.parametrize("text", blocks_in("sh"))
