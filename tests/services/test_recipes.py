@@ -188,7 +188,7 @@ def test_the_batch_job_finishes_with_a_batch_size_that_does_not_fit(tmp_path):
             image.save(tmp_path / f"{colour}{number:02}.png")
             expected.append({"file": f"{colour}{number:02}.png", "label": label})
     command = (sys.executable, EXAMPLES / "batch_job.py", tmp_path, "--batch-size", 64)
-    result = run(*command, MEMPLAN_CONTAINER_MEMORY="1000M")
+    result = run(*command, MEMPLAN_CONTAINER_MEMORY="900M")
     expected.sort(key=lambda row: row["file"])
     assert list(map(json.loads, result.stdout.splitlines())) == expected
     assert re.search(r"[1-9]\d* were refused", result.stderr), result.stderr
