@@ -37,6 +37,16 @@ batch = torch.ones(1, 3, 32, 32)
 inputs = (batch,)
 memory = memplan.ModelMemory()
 """
+# A block may await, or start a thread, and may name the parts of the reader's own handler.
+PYTHON_RUNNER = """
+import ast, asyncio, os, sys, threading
+threading.excepthook = lambda failure: (sys.excepthook(*failure[:3]), os._exit(1))
+width, height, upload, texts, prompt, streamer = 32, 32, b"", ["a text"], batch, None
+decode, postprocess, encode = lambda upload: batch, torch.relu, len
+Model.generate = lambda self, prompt, streamer: self(prompt)
+if awaiting := eval(compile(sys.argv[1], "block", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)):
+    asyncio.run(awaiting)
+"""
 CPP_SETTING = """
 memplan::Offsets my_offsets(std::span<const memplan::Buffer> buffers) {
   return memplan::plan_buffers(buffers, {.strategy = "naive"}).offsets;
@@ -109,7 +119,8 @@ def test_every_block_is_of_a_kind_that_is_run_or_is_plain_text():
 
 @pytest.mark.parametrize("text", blocks_in("python"))
 def test_python(readers_folder, text):
-    run(sys.executable, "-c", PYTHON_SETTING + text, PROMETHEUS_MULTIPROC_DIR=os.getcwd())
+    program = PYTHON_SETTING + PYTHON_RUNNER
+    run(sys.executable, "-c", program, text, PROMETHEUS_MULTIPROC_DIR=os.getcwd())
 
 
 def test_every_link_leads_to_a_file_and_a_heading():
