@@ -11,6 +11,7 @@ from benchmarks.allocating import allocating
 from benchmarks.bench import Bench
 from benchmarks.calls import calls
 from benchmarks.capacity import size
+from benchmarks.cluster.table import cluster
 from benchmarks.costs.table import costs
 from benchmarks.eager.table import eager
 from benchmarks.fixed_shapes import coverage, zoo
@@ -19,11 +20,17 @@ from benchmarks.limit.table import limit
 from benchmarks.native import gate, ops, soak
 from benchmarks.noise import noise
 from benchmarks.prediction.table import prediction
+from benchmarks.requests.table import requests
 from benchmarks.traffic import crowd, shapes, turns
+from benchmarks.waiters.table import waiters
+from benchmarks.workers.table import workers
 
 SPEED = (zoo, allocating, eager, calls, crowd, ops, coverage, noise)
 MEMORY = (costs, shapes, prediction, size, limit, turns, kernels, gate, soak)
-PARTS: dict[str, Callable[[Bench], None]] = {part.__name__: part for part in SPEED + MEMORY}
+SERVICES = (requests, waiters, workers, cluster)
+PARTS: dict[str, Callable[[Bench], None]] = {
+    part.__name__: part for part in SPEED + MEMORY + SERVICES
+}
 
 
 def main() -> None:
@@ -35,7 +42,7 @@ def main() -> None:
     parser.add_argument(
         "--only", action="append", default=[], metavar="NAME", help="a row of the part; repeatable"
     )
-    parser.add_argument("--seed", type=int, default=0, help="of the shapes in prediction and limit")
+    parser.add_argument("--seed", type=int, default=0, help="of the shapes, and of their order")
     arguments = parser.parse_intermixed_args()
     bench = Bench(arguments.build, arguments.zoo, arguments.rounds, arguments.only, arguments.seed)
     for name in arguments.parts or PARTS:

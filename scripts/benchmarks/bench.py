@@ -2,15 +2,17 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 Arms = dict[str, Any]
 
-TIMEOUT_SECONDS = 900
+TIMEOUT_SECONDS, SERVICE_TIMEOUT_SECONDS = 900, 240
 TCMALLOC, JEMALLOC = "libtcmalloc_minimal.so.4", "libjemalloc.so.2"
 
 
@@ -32,6 +34,15 @@ class Bench:
         self, module: str, *arguments: object, before: tuple[object, ...] = (), **variables: str
     ) -> subprocess.Popen[str]:
         """A module in a fresh process with one intra-op thread, and pipes both ways."""
+        return self._start((module, *arguments), variables, before, has_own_group=False)
+
+    def _start(
+        self,
+        words: Iterable[object],
+        variables: Mapping[str, str],
+        before: tuple[object, ...],
+        has_own_group: bool,
+    ) -> subprocess.Popen[str]:
         environment: dict[str, str] = {
             **os.environ,
             "OMP_NUM_THREADS": "1",
@@ -39,9 +50,16 @@ class Bench:
             "PYTHONPATH": os.pathsep.join([str(self.python_path), *sys.path]),
             **variables,
         }
-        command = [str(word) for word in (*before, sys.executable, "-m", module, *arguments)]
+        command = [str(word) for word in (*before, sys.executable, "-m", *words)]
         pipe = subprocess.PIPE
-        return subprocess.Popen(command, env=environment, stdin=pipe, stdout=pipe, text=True)
+        return subprocess.Popen(
+            command,
+            env=environment,
+            stdin=pipe,
+            stdout=pipe,
+            text=True,
+            start_new_session=has_own_group,
+        )
 
     def python(self, module: str, *arguments: object, **variables: str) -> str:
         """What such a module prints."""
@@ -53,6 +71,32 @@ class Bench:
         if process.returncode != 0:
             raise subprocess.CalledProcessError(process.returncode, process.args)
         return printed
+
+    @contextmanager
+    def service(
+        self, command: Iterable[Any], variables: Mapping[str, str], before: tuple[object, ...] = ()
+    ) -> Iterator[subprocess.Popen[str]]:
+        """A module and its arguments, in a process group of its own, of which nothing is left."""
+        process = self._start(command, variables, before, has_own_group=True)
+        try:
+            yield process
+        finally:
+            process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(timeout=10)
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+    def figures(
+        self, command: Iterable[Any], variables: Mapping[str, str], before: tuple[object, ...] = ()
+    ) -> Any:
+        """The JSON that such a service prints before it ends."""
+        with self.service(command, variables, before) as process:
+            printed, _ = process.communicate(timeout=SERVICE_TIMEOUT_SECONDS)
+        if process.returncode != 0:
+            raise subprocess.CalledProcessError(process.returncode, process.args)
+        return json.loads(printed)
 
     def memplan(self, *arguments: object) -> Any:
         """Its results. Differing outputs and missed requirements are among them, and no failure."""

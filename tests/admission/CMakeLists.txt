@@ -11,3 +11,7 @@ target_compile_definitions(admission_test PRIVATE MEMPLAN_FIXTURES="${PROJECT_SO
 if(NOT MEMPLAN_SANITIZE)
   memplan_add_test(workers_test SOURCES workers_test.cpp LIBRARIES memplan_layer_run)
 endif()
+
+add_executable(queue_benchmark EXCLUDE_FROM_ALL ../benchmarks/queue_benchmark.cpp)
+memplan_configure(queue_benchmark)
+target_link_libraries(queue_benchmark PRIVATE memplan_layer_admission)

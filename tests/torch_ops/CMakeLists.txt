@@ -12,7 +12,7 @@ endif()
 memplan_add_test(hit_test SOURCES ../allocator/hit_test.cpp LIBRARIES memplan::allocator)
 
 find_package(benchmark REQUIRED)
-foreach(name gate_benchmark ops_benchmark replay_benchmark soak)
+foreach(name gate_benchmark ops_benchmark replay_benchmark service_benchmark soak)
   add_executable(${name} EXCLUDE_FROM_ALL ../benchmarks/${name}.cpp)
   memplan_configure(${name})
   target_include_directories(${name} PRIVATE ..)

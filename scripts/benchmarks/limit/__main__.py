@@ -3,13 +3,9 @@
 import json
 import math
 import sys
-import threading
 import time
 import zlib
-from collections import deque
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 from statistics import quantiles
 from typing import Any
@@ -18,29 +14,8 @@ import torch
 
 from benchmarks.costs.service import status_bytes
 from benchmarks.limit.loads import LOADS, requests_of
+from benchmarks.limit.turns import Turns
 from benchmarks.prediction import truth
-
-
-class Turns:
-    """A semaphore that serves in order of arrival, which Python's own does not."""
-
-    def __init__(self, count: int) -> None:
-        self._free = count
-        self._lock = threading.Lock()
-        self._waiting: deque[threading.Event] = deque()
-
-    @contextmanager
-    def take(self) -> Iterator[None]:
-        own = threading.Event()
-        with self._lock:
-            self._free -= 1
-            own.set() if self._free >= 0 else self._waiting.append(own)
-        own.wait()
-        yield
-        with self._lock:
-            self._free += 1
-            if self._waiting:
-                self._waiting.popleft().set()
 
 
 def serve(zoo: Path, load: str, seed: int, clients: int, turns: int, room: int) -> dict[str, Any]:

@@ -2,13 +2,12 @@
 
 import json
 import os
-from statistics import geometric_mean, median
+from statistics import median
 from typing import Any
 
 from benchmarks.bench import JEMALLOC, TCMALLOC, Bench
+from benchmarks.limit.arms import ROOM_IN_LARGEST_REQUESTS, kernel_caches, over
 from benchmarks.tables import header, megabytes, row
-
-ROOM_IN_LARGEST_REQUESTS = 1.5
 
 
 def measure_arms(bench: Bench, load: str, seed: int, clients: int, room: int) -> dict[str, Any]:
@@ -17,8 +16,7 @@ def measure_arms(bench: Bench, load: str, seed: int, clients: int, room: int) ->
         return json.loads(bench.python(*task, **variables))
 
     own = measure(0, room)
-    kernels = min(max(own["limit"] >> 22, 128), 1024)  # As memplan chooses.
-    tuned = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": str(kernels), "LRU_CACHE_CAPACITY": "1"}
+    tuned = kernel_caches(own["limit"])
     return {
         "memplan": own,
         "tcmalloc": measure(0, 0, LD_PRELOAD=TCMALLOC),
@@ -26,11 +24,6 @@ def measure_arms(bench: Bench, load: str, seed: int, clients: int, room: int) ->
         "cores": measure(len(os.sched_getaffinity(0)), 0, LD_PRELOAD=TCMALLOC, **tuned),
         "jemalloc": measure(0, 0, LD_PRELOAD=JEMALLOC),
     }
-
-
-def over(rounds: list[dict[str, Any]], peer: str, figure: str) -> str:
-    ratios = [arms["memplan"][figure] / arms[peer][figure] for arms in rounds]
-    return f"{geometric_mean(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f})"
 
 
 def limit(bench: Bench) -> None:

@@ -1,0 +1,68 @@
+"""Runs the job once for each arm, and prints what became of it."""
+
+from typing import Any
+
+from benchmarks.bench import Bench
+from benchmarks.limit.arms import (
+    MALLOCS,
+    NO_SPARE_PAGES,
+    ROOM_IN_LARGEST_REQUESTS,
+    failures_of,
+    in_turns,
+    kernel_caches,
+    outputs_of,
+    over,
+    typical,
+)
+from benchmarks.tables import header, megabytes, row
+
+DASK_PAUSES_AT = 0.8  # Of its limit. The nanny kills at 0.95.
+PEER = "glibc, one thread"
+ARMS = {  # With the malloc, and the threads of each worker.
+    "glibc": ("glibc", 4),
+    "tcmalloc": ("tcmalloc", 4),
+    "memplan": ("glibc", 4),
+    PEER: ("glibc", 1),
+}
+
+
+def cluster(bench: Bench) -> None:
+    """Two workers classify 48 batches of up to 24 images with MobileNetV2, from a cold start.
+
+    One worker first runs the largest batch alone. memplan's limit is room for 1.5 of that above the
+    idle worker. Dask's limit is the same in every arm: it pauses a worker at that size, with its
+    mapped files, and kills it 19% higher. Dask's other settings are its defaults, and the peers
+    have memplan's kernel caches. A job is given up after 15 seconds. Counts are sums over the
+    rounds, and ratios have their range from --rounds 40 on.
+    """
+    task = ("benchmarks.cluster", bench.zoo)
+    alone = bench.figures((*task, "--largest"), NO_SPARE_PAGES)
+    limit = alone["idle"] + int(ROOM_IN_LARGEST_REQUESTS * alone["largest"])
+    dask_limit = int((limit + alone["files"]) / DASK_PAUSES_AT)
+
+    def measure(arm: str, seed: int) -> Any:
+        malloc, threads = ARMS[arm]
+        job = (*task, "--seed", seed, "--threads", threads, "--dask-limit", dask_limit)
+        if arm == "memplan":
+            return bench.figures((*job, "--limit", limit), MALLOCS[malloc])
+        return bench.figures(job, MALLOCS[malloc] | kernel_caches(limit))
+
+    chosen = dict.fromkeys([*bench.chosen(ARMS), PEER])
+    rounds = in_turns(bench, chosen, measure)
+    header(
+        "arm", "threads a worker", "Dask's limit, MB", "workers lost", "batches done", "failures",
+        "seconds", "/ one thread", "outputs",
+    )  # fmt: skip
+    for arm in chosen:
+        digests = [digest for arms in rounds for digest in arms[arm]["digests"]]
+        row(
+            arm,
+            ARMS[arm][1],
+            megabytes(dask_limit),
+            sum(arms[arm]["lost"] for arms in rounds),
+            f"{len(digests) - digests.count(None)} of {len(digests)}",
+            failures_of(rounds, arm),
+            f"{typical(rounds, arm, 'seconds'):.1f}",
+            "unfinished" if None in digests else over(rounds, PEER, "seconds", arm),
+            outputs_of(rounds, arm, PEER),
+        )

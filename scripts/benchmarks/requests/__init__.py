@@ -1,0 +1,1 @@
+"""Whole requests under a limit: generation, uploads, a chain of models, an asyncio server."""

@@ -1,0 +1,1 @@
+"""What the queue costs when it is long, and when many processes share it."""

@@ -1,0 +1,1 @@
+"""Web servers whose workers share one limit, beside mallocs with none."""
