@@ -1,4 +1,6 @@
 memplan_add_library(torch_ops
+  src/batch_splitter.cpp
+  src/batch_values.cpp
   src/detect_runs.cpp
   src/detected_models.cpp
   src/embed.cpp

@@ -12,6 +12,7 @@
 #include <variant>
 
 #include "base/log.h"
+#include "base/split_setting.h"
 #include "memplan/error.h"
 #include "memplan/option_value.h"
 #include "memplan/strategy.h"
@@ -168,6 +169,7 @@ void check_options(Options& options) {
   }
   boost::to_lower(options.log_level);
   const Log checks_the_level(options);
+  const SplitSetting checks_the_size(options);
 }
 
 }  // namespace memplan::detail

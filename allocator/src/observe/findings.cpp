@@ -206,6 +206,23 @@ std::optional<Diagnosis> diagnose_kernels(const Circumstances& circumstances) {
 
 }  // namespace
 
+Finding finding_of_large_batch(const Health::LargeBatch& batch) {
+  if (!batch.why_not_split.empty()) {
+    return {
+        "not_split", batch.bytes,
+        "A large call was not split, because " + batch.why_not_split + ".",
+        "Call the model in eval mode, without gradients, on independent rows that come first "
+        "in every input and output. Otherwise send smaller calls, and leave split_batches out."};
+  }
+  return advising({"split_batches", batch.bytes,
+                   "A call was too large for memory_limit, and " +
+                       (batch.rows_that_fit ? to_string(*batch.rows_that_fit) + " of its rows would"
+                                            : "fewer rows at a time may") +
+                       " fit.",
+                   ", if the rows of a batch do not depend on each other."},
+                  "split_batches", "auto");
+}
+
 bool is_conclusive(Cause cause) {
   return cause == Cause::pool_budget || cause == Cause::arena_refused || cause == Cause::long_run ||
          cause == Cause::displaced_allocator;
@@ -240,6 +257,7 @@ std::vector<Diagnosis> diagnose(const Options& options, const Health::Summary& h
                          : cause >= Cause::shape_classes ? patience_for_misfits
                                                          : patience_for_misuse;
   }
+  if (health.large_batch) all.push_back({finding_of_large_batch(*health.large_batch)});
   if (auto pile = diagnose_pile(health, circumstances.pool)) all.push_back(*std::move(pile));
   if (auto kernels = diagnose_kernels(circumstances)) all.push_back(*std::move(kernels));
   std::ranges::stable_sort(all, std::greater(), [](const auto& one) { return one.finding.bytes; });

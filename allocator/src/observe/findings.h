@@ -29,6 +29,8 @@ struct Diagnosis {
 std::vector<Diagnosis> diagnose(const Options& options, const Health::Summary& health,
                                 const Circumstances& circumstances);
 
+Finding finding_of_large_batch(const Health::LargeBatch& batch);
+
 /// Whether one run with this cause settles the matter.
 bool is_conclusive(Cause cause);
 

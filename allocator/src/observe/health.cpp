@@ -43,6 +43,14 @@ void Health::note_held(std::uint64_t bytes) {
   held_ = bytes;
 }
 
+bool Health::note_large_batch(LargeBatch batch) {
+  const std::lock_guard guard(mutex_);
+  const bool is_new = !large_batch_ || large_batch_->why_not_split != batch.why_not_split;
+  large_batch_ = std::move(batch);
+  runs_at_large_batch_ = runs_;
+  return is_new;
+}
+
 void Health::note_stored(const Trace& trace) {
   const std::lock_guard guard(mutex_);
   kernels_.note_kernels_of_a_shape(trace.kernels);
@@ -55,6 +63,9 @@ Health::Summary Health::summary() const {
   const std::lock_guard guard(mutex_);
   Summary summary{.distinct_shapes = kernels_.distinct_shapes()};
   if (rising_windows_ >= windows_of_piling) summary.held_before_piling = held_before_rise_;
+  if (runs_ < runs_at_large_batch_ + windows_kept * runs_in_window) {
+    summary.large_batch = large_batch_;
+  }
   Window& sum = summary.recent;
   for (const Window& window : windows_) {
     sum.runs += window.runs;

@@ -36,7 +36,15 @@ class Health {
     std::array<Trouble, cause_count> troubles;
   };
 
+  /// A large call that ran whole, or was refused.
+  struct LargeBatch {
+    std::uint64_t bytes = 0;
+    std::string why_not_split;  ///< Empty if split_batches is off.
+    std::optional<std::uint64_t> rows_that_fit;
+  };
+
   struct Summary {
+    std::optional<LargeBatch> large_batch;  ///< The latest, while it is recent.
     Window recent;
     std::uint64_t distinct_shapes = 0;
     /// What tensors held in the pool before that began to rise run after run, if it has.
@@ -53,6 +61,8 @@ class Health {
   Progress add(const RunShape& shape, const RunReport& run);
   /// Takes what tensors now hold in the pool. Call it after every runs_in_window runs.
   void note_held(std::uint64_t bytes);
+  /// True if it differs in its reason from the one before.
+  bool note_large_batch(LargeBatch batch);
   /// Counts the kernels of a trace that was made elsewhere.
   void note_stored(const Trace& trace);
 
@@ -75,6 +85,8 @@ class Health {
   std::uint64_t held_ = 0;
   std::uint64_t held_before_rise_ = 0;
   std::uint64_t rising_windows_ = 0;
+  std::optional<LargeBatch> large_batch_;
+  std::uint64_t runs_at_large_batch_ = 0;
 };
 
 }  // namespace memplan::detail

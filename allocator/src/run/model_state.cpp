@@ -12,6 +12,9 @@ namespace {
 constexpr std::uint64_t tolerated_arena_excess = 4;
 constexpr std::uint64_t negligible_arena_bytes = 1 << 20;
 
+// A first dimension up to this may well be the channels of an image.
+constexpr std::uint64_t most_channels = 4;
+
 bool is_wasteful(const Choice& choice, const Estimate& estimate) {
   const std::uint64_t likely = estimate.likely_bytes.value_or(0);
   const bool is_own = !choice.schedule->is_derived && choice.basis == Basis::settled;
@@ -176,6 +179,28 @@ std::pair<Estimate, std::shared_ptr<const Schedule>> ModelState::outlook(const R
   Choice choice = store_->choose(shape);
   if (choice.schedule && is_wasteful(choice, its_estimate)) choice.schedule.reset();
   return {its_estimate, std::move(choice.schedule)};
+}
+
+std::string ModelState::advice_on(const RunShape& shape, const Refusal& refusal) {
+  const InputShape whole = shape.shape();
+  const std::uint64_t rows = rows_of(whole);
+  if (refusal.reason != MemoryLimitError::Reason::too_large || rows < 2) return {};
+  const auto need = [&](std::uint64_t fewer) {
+    return store_->estimate(RunShape(with_rows(whole, fewer), shape.threads)).likely_bytes;
+  };
+  const std::optional<std::uint64_t> fit =
+      largest_within(less(refusal.available_bytes, Gate::request_margin_bytes), rows - 1, need);
+  if (!split_setting_.is_on && (fit || (rows > most_channels && !need(1)))) {
+    note_batch({.bytes = refusal.needed_bytes, .rows_that_fit = fit});
+  }
+  return fit ? "A batch of " + std::to_string(*fit) + " would fit." : "";
+}
+
+void ModelState::note_batch(const Health::LargeBatch& batch) {
+  if (reporter_.health().note_large_batch(batch)) reporter_.post(true);
+  if (split_setting_.is_on && !has_warned_of_batch_.exchange(true, std::memory_order_relaxed)) {
+    log_.warn(in_one_line(finding_of_large_batch(batch)));
+  }
 }
 
 RunSetup ModelState::prepare(const RunShape& shape) {

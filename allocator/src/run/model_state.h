@@ -4,7 +4,9 @@
 #include <string>
 #include <vector>
 
+#include "base/split_setting.h"
 #include "plans/plan_store.h"
+#include "run/batch_sizes.h"
 #include "run/health_reporter.h"
 #include "run/run_observer.h"
 #include "run/run_owner.h"
@@ -39,6 +41,7 @@ class ModelState final : public RunOwner,
 
   RequestKinds* request_kinds() override;
   std::pair<Estimate, std::shared_ptr<const Schedule>> outlook(const RunShape& shape) override;
+  std::string advice_on(const RunShape& shape, const Refusal& refusal) override;
   RunSetup prepare(const RunShape& shape) override;
   void note_start(RunReport& run) noexcept override { observer_.begin(run); }
   void finish(const RunShape& shape, RunReport& run) override;
@@ -57,6 +60,8 @@ class ModelState final : public RunOwner,
   std::optional<std::uint64_t> predict(const RunShape& shape) {
     return estimate(shape).likely_bytes;
   }
+  /// For findings. A call that split_batches could not split is also logged, once.
+  void note_batch(const Health::LargeBatch& batch);
   std::vector<Plan> plans() const { return store_->plans(); }
   PlanFile content_to_store() const;
   Stats stats() const;
@@ -64,6 +69,7 @@ class ModelState final : public RunOwner,
 
   const Options& options() const { return options_; }
   const Limits& limits() const { return account_.limits; }
+  const SplitSetting& split_setting() const { return split_setting_; }
   PlanStore& store() { return *store_; }
 
  private:
@@ -77,6 +83,7 @@ class ModelState final : public RunOwner,
   void note_loaded(std::span<const std::shared_ptr<const Schedule>> schedules);
 
   const Options options_;
+  const SplitSetting split_setting_{options_};
   const Host host_;
   const Log log_;
   const std::shared_ptr<PlanStore> store_;
@@ -89,6 +96,7 @@ class ModelState final : public RunOwner,
   // Relaxed: they publish no data.
   std::atomic<std::uint64_t> lessons_taught_{0};
   std::atomic<bool> has_run_{false};
+  std::atomic<bool> has_warned_of_batch_{false};
   std::atomic<bool> awaits_kernel_cache_;
 };
 

@@ -5,6 +5,7 @@
 
 #include "base/options.h"
 #include "installed_allocator.h"
+#include "measuring.h"
 #include "memplan/metrics.h"
 #include "memplan/torch_compat.h"
 #include "operator_names.h"
@@ -28,7 +29,7 @@ detail::ModelState::Host libtorch() {
 }
 
 std::shared_ptr<detail::RunState> open_model_run(detail::ModelState& model, Inputs inputs) {
-  if (!model.options().enabled) return nullptr;
+  if (!model.options().enabled || detail::is_measuring_a_call) return nullptr;
   return model.open(detail::read_inputs(inputs));
 }
 
@@ -71,6 +72,22 @@ Run ModelMemory::run() {
 
 std::optional<std::uint64_t> ModelMemory::predict(Inputs inputs) const {
   return state_->predict(detail::read_inputs(inputs));
+}
+
+// A limit must hold the inputs too.
+std::optional<std::uint64_t> ModelMemory::largest(
+    const std::function<std::vector<c10::IValue>(std::uint64_t)>& make_inputs,
+    std::uint64_t at_most, std::optional<std::uint64_t> bytes) const {
+  detail::Gate& gate = state_->runtime().gate;
+  if (!bytes && !gate.has_limit()) throw Error("largest needs bytes, as there is no memory_limit");
+  const std::uint64_t most =
+      bytes ? *bytes : detail::less(gate.room(), detail::Gate::request_margin_bytes);
+  return detail::largest_within(most, at_most, [&](std::uint64_t n) {
+    const detail::RunShape shape = detail::read_inputs(make_inputs(n));
+    std::optional<std::uint64_t> need = state_->predict(shape);
+    if (need && !bytes) *need += detail::input_bytes_of(shape.shape());
+    return need;
+  });
 }
 
 void ModelMemory::wait_for_plans() {

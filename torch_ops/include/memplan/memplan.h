@@ -2,6 +2,7 @@
 
 // All of memplan. Link memplan::memplan.
 
+#include "memplan/batch_splitter.h"
 #include "memplan/embed.h"
 #include "memplan/metrics.h"
 #include "memplan/model_memory.h"

@@ -4,6 +4,7 @@ import copy
 import operator
 import weakref
 from collections.abc import Callable
+from functools import partial
 from types import MethodType
 from typing import Any
 
@@ -48,6 +49,20 @@ def _call_in_run(
         return method(*inputs, **named_inputs)
     if _unplanned.watched:
         _unplanned.stop_watching(id(model))
+    if record.splitter is None or is_lazy(method):
+        return _run(record, model, method, inputs, named_inputs)
+    serve = partial(_run, record, model, method)
+    return record.splitter.call(model, name, serve, (inputs, named_inputs))
+
+
+@runs_eagerly
+def _run(
+    record: Record,
+    model: Any,
+    method: Callable[..., Any],
+    inputs: tuple[Any, ...],
+    named_inputs: dict[str, Any],
+) -> Any:
     with native.Run(record.memory._native, inputs, named_inputs, model):
         return record.entrance(method, inputs, named_inputs)
 

@@ -18,17 +18,19 @@ is_dynamo_tracing: Callable[[], bool] = getattr(
     _compiler, "is_dynamo_compiling", getattr(torch._utils, "is_compiling", _never)
 )
 _is_any_thread_compiling: Callable[[], bool] = getattr(_compiler, "is_compiling", _never)
+_frames: Any = getattr(getattr(torch._C, "_dynamo", None), "eval_frame", None)
+# Sets what Dynamo does with this thread's new frames, and returns what it did before.
+_set_compiler: Callable[[object], object] = getattr(_frames, "set_eval_frame", lambda _: None)
 
 
 def runs_eagerly(function: _Function) -> _Function:
     """torch.compile does not start a graph at this function, but may in those that it calls."""
-    frames: Any = getattr(getattr(torch._C, "_dynamo", None), "eval_frame", None)
-    if hasattr(frames, "set_code_exec_strategy"):
-        actions = frames._FrameAction
-        strategy = frames._FrameExecStrategy(actions.SKIP, actions.DEFAULT)
-        frames.set_code_exec_strategy(function.__code__, strategy)
-    elif hasattr(frames, "skip_code"):
-        frames.skip_code(function.__code__)
+    if hasattr(_frames, "set_code_exec_strategy"):
+        actions = _frames._FrameAction
+        strategy = _frames._FrameExecStrategy(actions.SKIP, actions.DEFAULT)
+        _frames.set_code_exec_strategy(function.__code__, strategy)
+    elif hasattr(_frames, "skip_code"):
+        _frames.skip_code(function.__code__)
     return function
 
 
@@ -41,6 +43,29 @@ def is_capturing() -> bool:
     if is_dynamo_tracing() or torch._C._is_tracing():
         return True
     return torch._C._len_torch_dispatch_stack() > 0 and _is_any_thread_compiling()
+
+
+class CompilerPause:
+    """While it is entered, torch.compile starts no graph on this thread, but for around()."""
+
+    @runs_eagerly
+    def __enter__(self) -> "CompilerPause":
+        self._compiler = _set_compiler(None)
+        return self
+
+    @runs_eagerly
+    def __exit__(self, *error: object) -> None:
+        _set_compiler(self._compiler)
+
+    def around(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def resumed(*arguments: Any) -> Any:
+            _set_compiler(self._compiler)
+            try:
+                return function(*arguments)
+            finally:
+                _set_compiler(None)
+
+        return resumed
 
 
 def make_entrance() -> Callable[..., Any]:

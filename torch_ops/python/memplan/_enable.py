@@ -93,6 +93,7 @@ def attach(
             "a model with an embedded plan takes its options from MEMPLAN_* variables"
         )
     record.memory = embedded or memory or record.memory
+    record.splitter  # noqa: B018 (torch.compile must not see it being made)
     _redirected.update(methods)
     # torch itself moves a model to these two classes.
     later = getattr(type(model), "cls_to_become", None)

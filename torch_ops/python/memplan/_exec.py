@@ -15,16 +15,19 @@ from memplan._memory import ModelMemory
 from memplan._record import RECORD
 from memplan._request import Request, as_requests, follow_thread_pools
 from memplan._sizes import sizes_of_call
+from memplan._splitter import Splitter
 
 _SCRIPT_MARK = "_torchscript_modifier"  # TorchScript compiles such a function from its source.
 
 # By id, since a module need not be hashable. True for those that the program plans by itself.
 _seen: dict[int, bool] = {}
+_splitters: dict[int, Splitter] = {}
 
 
 @runs_eagerly
 def _forget(identity: int) -> None:
     _seen.pop(identity, None)
+    _splitters.pop(identity, None)
     native.forget(identity)
 
 
@@ -36,6 +39,16 @@ def _plans_itself(module: torch.nn.Module) -> bool:
         finalizer.atexit = False
         _seen[id(module)] = RECORD not in vars(module) and memory_of(module) is not None
     return _seen[id(module)] or RECORD in vars(module)
+
+
+@runs_eagerly
+def _splitter_of(module: torch.nn.Module) -> Splitter:
+    """A module that is seldom called may be given another memory."""
+    memory = native.detected_memory(module)
+    splitter = _splitters.get(id(module))
+    if splitter is None or splitter.memory is not memory:
+        splitter = _splitters[id(module)] = Splitter(memory)
+    return splitter
 
 
 def as_named_requests(function: Any, name: str) -> Any:
@@ -87,13 +100,21 @@ def detect_runs() -> None:
         follow_thread_pools()
     call = torch.nn.Module.__call__
     has_run = native.has_run
+    may_split = bool(os.environ.get("MEMPLAN_SPLIT_BATCHES"))
+
+    @runs_eagerly
+    def run(module: torch.nn.Module, inputs: tuple[Any, ...], named_inputs: dict[str, Any]) -> Any:
+        with native.Run(None, inputs, named_inputs, module):
+            return call(module, *inputs, **named_inputs)
 
     @functools.wraps(call)
     @runs_eagerly
     def call_module(self: torch.nn.Module, /, *inputs: Any, **named_inputs: Any) -> Any:
         if is_dynamo_tracing() or has_run() or _plans_itself(self):
             return call(self, *inputs, **named_inputs)
-        with native.Run(None, inputs, named_inputs, self):
-            return call(self, *inputs, **named_inputs)
+        if not may_split:
+            return run(self, inputs, named_inputs)
+        serve = functools.partial(run, self)
+        return _splitter_of(self).call(self, "__call__", serve, (inputs, named_inputs))
 
     torch.nn.Module.__call__ = call_module  # type: ignore[method-assign]

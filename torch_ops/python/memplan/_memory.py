@@ -3,8 +3,9 @@
 import functools
 import os
 import subprocess
+import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -87,6 +88,26 @@ class ModelMemory:
         Meta tensors will do. None if the runs so far give no basis for one.
         """
         return self._native.predict(inputs, named_inputs)
+
+    def largest(
+        self, make_inputs: Callable[[int], object], *, at_most: int, bytes: int | None = None
+    ) -> int | None:
+        """The largest n from 1 to `at_most` whose call fits alone in `bytes`, or in memory_limit.
+
+        `make_inputs(n)` gives one input, a tuple of them, or a dict of named ones. It runs nothing,
+        so meta tensors will do. None if none fits, or if predict has no answer.
+        """
+        if at_most < 1 or (bytes is not None and bytes < 0):
+            raise ValueError("at_most must be at least 1, and bytes at least 0")
+
+        def make_call(n: int) -> tuple[tuple[object, ...], dict[str, object]]:
+            inputs = make_inputs(n)
+            if isinstance(inputs, Mapping):
+                return (), dict(inputs)
+            return inputs if isinstance(inputs, tuple) else (inputs,), {}
+
+        most = None if bytes is None else int(min(bytes, sys.maxsize))
+        return native.largest(self._native, make_call, min(at_most, sys.maxsize), most)
 
     def explain(self) -> Explanation:
         """Where the process's memory is, what keeps memplan from helping more, and what to do."""

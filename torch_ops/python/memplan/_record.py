@@ -4,7 +4,9 @@ from functools import cached_property
 from typing import Any
 
 from memplan._capture import make_entrance, runs_eagerly
+from memplan._library import native
 from memplan._memory import ModelMemory
+from memplan._splitter import Splitter
 
 RECORD = "_memplan_enabled"
 
@@ -26,6 +28,12 @@ class Record:
         """Made late, since pickling may copy a record that no model will use."""
         options: dict[str, Any] = {"name": self.name, **self.options}
         return ModelMemory(**options)
+
+    @cached_property
+    @runs_eagerly
+    def splitter(self) -> Splitter | None:
+        memory = self.memory._native
+        return Splitter(memory) if native.splits_batches(memory) else None
 
     def __reduce__(self) -> Any:
         """Pickles name this class, so its place and its parameters never change."""

@@ -24,6 +24,7 @@ inline Known known;
 
 // Each adds its part of the module.
 void bind_attributes(py::module_& module);
+void bind_batches(py::module_& module);
 void bind_memory(py::module_& module);
 void bind_requests(py::module_& module);
 void bind_runs(py::module_& module);

@@ -42,6 +42,7 @@ void fill(py::module_& module) {
   py::register_local_exception_translator(translate);
   bind_attributes(module);
   bind_memory(module);
+  bind_batches(module);
   bind_requests(module);
   bind_runs(module);
   module.def("prometheus_metrics", prometheus_metrics, py::call_guard<WithoutGil>());

@@ -1,0 +1,334 @@
+"""split_batches, largest, and what a refusal says about the batch."""
+
+import copy
+import dataclasses
+import pickle
+import sys
+from collections import UserDict, namedtuple
+from concurrent.futures import ThreadPoolExecutor
+
+import memplan
+import numpy as np
+import pytest
+import torch
+from support import Convnet, cli, identical, tensors_of
+from test_limit import program
+from torch import nn
+
+PART = 256 << 10  # A row of ROWS takes 16 kB in each tensor.
+ROWS = torch.randn(37, 64, 64, generator=torch.Generator().manual_seed(0))
+
+
+class Applies(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function, self.batches = function, []
+
+    def forward(self, *inputs, **named):
+        self.batches.append(len(tensors_of([*inputs[:1], *named.values()][0])[0]))
+        return self.function(*inputs, **named)
+
+
+def split(model, size=PART):
+    model = model if isinstance(model, nn.Module) else Applies(model)
+    return memplan.enable(model.eval(), split_batches=size, log_level="off")
+
+
+def runs_of(model):
+    return memplan.memory_of(model).stats().runs
+
+
+def why_not_split(model):
+    findings = memplan.memory_of(model).explain().findings
+    return "".join(finding.cause for finding in findings if finding.kind == "not_split")
+
+
+def assert_close(joined, whole):
+    assert type(joined) is type(whole)
+    for one, other in zip(tensors_of(joined), tensors_of(whole), strict=True):
+        torch.testing.assert_close(one, other, rtol=0, atol=1e-5 * float(other.abs().max()))
+
+
+def test_a_large_call_is_split_and_a_small_one_is_not():
+    model = split(lambda x: (x.tanh() + 1).sum(2), "300K")
+    assert torch.equal(model(ROWS[:5]), model.function(ROWS[:5]))
+    assert runs_of(model) == 1
+    model(ROWS)
+    model.batches.clear()
+    assert torch.equal(model(ROWS), model.function(ROWS))
+    assert model.batches == [8, 8, 8, 8, 5]  # Nothing is measured or checked again.
+
+
+def test_parts_do_not_follow_the_traffic():
+    torch.manual_seed(0)
+    cold, images = split(Convnet(), "600K"), torch.randn(21, 3, 32, 32)
+    warm = copy.deepcopy(cold)
+    with ThreadPoolExecutor(3) as clients:
+        list(clients.map(torch.no_grad()(warm), [images[:rows] for rows in range(1, 22)]))
+    memplan.memory_of(warm).wait_for_plans()
+    before = runs_of(warm)
+    assert torch.equal(warm(images), cold(images))
+    assert runs_of(warm) - before == runs_of(cold) > 1
+    restored = pickle.loads(pickle.dumps(cold))
+    assert torch.equal(restored(images), cold(images))
+
+
+def test_parts_grow_past_what_a_run_holds_whatever_its_rows():
+    model = split(lambda x: (torch.zeros(170 << 8), x * 2)[1][:, 0].clone())
+    model(ROWS)
+    assert model.batches[-10:] == [4] * 9 + [1]
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Sample:
+    values: torch.Tensor
+    label: str
+
+
+Pair = namedtuple("Pair", "first second")
+
+
+def test_containers_are_split_and_joined():
+    def function(x, sample, *, extra, shared, lengths, array):
+        y = x.tanh() * shared + sample.values + extra["mask"]
+        sums = y.sum((1, 2)) + torch.tensor(lengths) + torch.from_numpy(array)
+        return {"pair": Pair(y, y), "sample": Sample(sums, sample.label), "maps": [y + 1] * 4}, None
+
+    named = {
+        "extra": UserDict(mask=ROWS > 0),
+        "shared": torch.arange(64.0),
+        "lengths": [1] * 30 + list(range(7)),
+        "array": np.arange(37, dtype=np.float32),
+    }
+    model = split(function, "400K")
+    joined, nothing = model(ROWS, Sample(ROWS + 1, "text"), **named)
+    whole, _ = function(ROWS, Sample(ROWS + 1, "text"), **named)
+    assert runs_of(model) > 2, why_not_split(model)
+    assert nothing is None
+    assert joined["pair"].first is joined["pair"].second
+    assert joined["sample"].label == "text"
+    assert_close(joined["sample"].values, whole["sample"].values)
+    assert_close((joined["pair"], joined["maps"]), (whole["pair"], whole["maps"]))
+
+
+def test_a_hugging_face_encoder_with_a_mask():
+    import transformers
+
+    torch.manual_seed(0)
+    config = transformers.BertConfig(
+        vocab_size=99, hidden_size=32, num_hidden_layers=1, num_attention_heads=2,
+        intermediate_size=256,
+    )  # fmt: skip
+    plain = transformers.BertModel(config).eval()
+    inputs = {
+        "input_ids": torch.randint(99, (19, 24)),
+        "attention_mask": torch.arange(24) < torch.randint(1, 25, (19, 1)),
+        "output_hidden_states": True,
+    }
+    model = split(copy.deepcopy(plain))
+    for _ in range(2):
+        before = runs_of(model)
+        assert_close(model(**inputs), plain(**inputs))
+        assert runs_of(model) > before + 1, why_not_split(model)
+
+
+def detect(images):
+    return [{"boxes": image.tanh()[image > 2], "count": (image > 2).sum()} for image in images]
+
+
+def test_a_list_of_images():
+    images = [torch.randn(3, 60 + index % 3, 64) for index in range(21)]
+    model = split(lambda images: detect([image * 2 for image in images]))
+    assert identical(model(images), model.function(images))
+    assert runs_of(model) > 2, why_not_split(model)
+
+
+def test_a_model_that_pads_its_images_is_split_only_while_they_are_of_one_size():
+    def function(images):
+        padded = nn.utils.rnn.pad_sequence([image.T for image in images], batch_first=True)
+        return padded.mean((1, 2))
+
+    model, images = split(function), [torch.rand(4, 1000) for _ in range(40)]
+    model(images)
+    assert (before := runs_of(model)) > 2
+    images[29] = torch.rand(4, 1100)
+    assert torch.equal(model(images), function(images))
+    assert runs_of(model) == before + 1
+
+
+def sequence_first(layer):
+    torch.manual_seed(0)
+    return layer().eval()
+
+
+UNSPLITTABLE = {
+    "centred": (lambda x: x - x.mean(0), "other rows"),
+    "normalised": (nn.BatchNorm1d(64, track_running_stats=False), "other rows"),
+    "attending": (
+        lambda x: ((x + 1).flatten(1) @ x.flatten(1).T / 4096).softmax(1) @ x[:, 0],
+        "other",
+    ),
+    "similarities": (lambda x: (x + 1).flatten(1) @ x.flatten(1).T, "other rows"),
+    "mean": (lambda x: (x + 1).mean(), "first dimension"),
+    "number": (lambda x: (x + 1, float(x.sum())), "other rows"),
+    "transposed": (lambda x: (x + 1).transpose(0, 1), "first dimension"),
+    "recurrent": (sequence_first(lambda: nn.LSTM(64, 64)), "other rows"),
+    "encoder": (sequence_first(lambda: nn.TransformerEncoderLayer(64, 2, 64)), "other rows"),
+    "positions": (lambda x: x + torch.arange(len(x))[:, None, None], "other rows"),
+    "fixed batch": (lambda x: (x + 1).view(37, 4096), "raises RuntimeError"),
+    "in place": (lambda x: x.add_(1) * 2, "changes its inputs"),
+    "object": (lambda x: (x + 1, range(3)), "is a range"),
+}
+
+
+@pytest.mark.parametrize("name", UNSPLITTABLE)
+def test_what_parts_would_change_runs_whole(name):
+    function, reason = UNSPLITTABLE[name]
+    model = split(copy.deepcopy(function))
+    model(torch.ones_like(ROWS))  # Equal rows prove nothing.
+    for rows in (ROWS, torch.cat([torch.ones(36, 64, 64), ROWS[:1]])):
+        before = runs_of(model)
+        result, expected = model(rows.clone()), function(rows.clone())
+        assert runs_of(model) == before + 1
+        assert str(result) == str(expected)
+    assert reason in why_not_split(model)
+
+
+def test_the_one_row_that_differs_is_found():
+    model, rows = split(lambda x: x - x.mean(0)), torch.ones_like(ROWS)
+    rows[23] = 5
+    assert torch.equal(model(rows), model.function(rows))
+
+
+def test_a_later_part_that_does_not_match_the_rest():
+    model = split(lambda x: (x + 1)[:, : 2 if x.max() > 50 else 1])
+    rows = ROWS.clone()
+    rows[-1] = 99
+    assert torch.equal(model(rows), model.function(rows))
+    assert "other rows" in why_not_split(model)
+
+
+def test_gradients_training_hooks_and_objects_keep_a_call_whole():
+    model = split(nn.Sequential(Applies(lambda x, cache=None: x + 1)))
+    with torch.enable_grad():
+        model(ROWS)
+    assert "gradients are on" in why_not_split(model)
+    model[0].train()
+    model(ROWS)
+    assert "training mode" in why_not_split(model)
+    with model.eval()[0].register_forward_hook(lambda *_: None):
+        model(ROWS)
+    assert "hook" in why_not_split(model)
+    assert model[0].batches == [37] * 3
+    cached = split(lambda x, cache: x + 1)
+    cached(ROWS, cache=object())
+    assert "input['cache'] is a object" in why_not_split(cached)
+    assert cached.batches == [37]
+
+
+def test_a_bad_input_raises_its_own_error_and_changes_nothing():
+    model = split(nn.Embedding(9, 4096))
+    with pytest.raises(IndexError):
+        model(torch.full((40,), 9))
+    before = runs_of(model)
+    model(torch.arange(40) % 9)
+    assert runs_of(model) > before + 1
+    assert why_not_split(model) == ""
+
+
+def test_scripted_and_compiled_models():
+    plain, images = Convnet().eval(), torch.randn(21, 3, 32, 32)
+    graphs = []
+    scripted, eager = split(torch.jit.script(plain)), split(copy.deepcopy(plain))
+    compiled = torch.compile(eager, backend=lambda graph, _: graphs.append(graph) or graph)
+    for model in (scripted, compiled):
+        assert_close(model(images), plain(images))
+        assert runs_of(model) > 2
+    assert graphs
+    assert all("conv" in graph.code for graph in graphs)
+
+
+@pytest.mark.parametrize("value", [0, "half", "50%", True])
+def test_a_bad_setting(value):
+    with pytest.raises(RuntimeError, match="split_batches"):
+        split(nn.ReLU(), value)
+
+
+def test_largest_within_some_bytes():
+    model = memplan.enable(Applies(lambda x: (x + 1).tanh().sum()))
+    memory = memplan.memory_of(model)
+
+    def square(side):
+        return torch.empty(side, side, device="meta")
+
+    assert memory.largest(square, at_most=9999, bytes=1 << 24) is None
+    for side in (40, 24, 56, 72, 33):
+        model(torch.ones(side, side))
+    memory.wait_for_plans()
+    side = memory.largest(square, at_most=10**30, bytes=1 << 24)
+    assert memory.predict(square(side)) <= 1 << 24 < memory.predict(square(side + 1))
+    assert memory.largest(lambda n: {"x": square(n)}, at_most=100, bytes=1 << 24) == 100
+    assert memory.largest(lambda n: (square(n),), at_most=100, bytes=1) is None
+    with pytest.raises(RuntimeError, match="no memory_limit"):
+        memory.largest(square, at_most=100)
+    with pytest.raises(ValueError, match="at_most"):
+        memory.largest(square, at_most=0, bytes=1)
+
+
+def test_under_a_limit():
+    program("""
+        import re
+        torch.set_grad_enabled(False)
+        class Rows(torch.nn.Module):
+            def forward(self, x):
+                return (x[:, :, None] * x[:, None]).relu().sum(2)
+
+        # A row needs 2 MiB, so the first request needs ten times the limit.
+        model = memplan.enable(Rows().eval(), memory_limit=limit, split_batches="auto")
+        batch = torch.rand(5 * limit >> 20, 512)
+        output = model(batch)
+        assert status("VmHWM") - status("RssFile") <= limit
+        assert torch.equal(output[-3:], Rows()(batch[-3:]))
+
+        # The output takes most of the room, so a second copy of it would be refused.
+        class Wide(torch.nn.Module):
+            def forward(self, x):
+                return x[:, None].expand(-1, 1 << 18) + 1
+        wide = memplan.enable(Wide().eval(), split_batches="8M")
+        assert wide(torch.arange(120.0))[:, -1].tolist() == list(range(1, 121))
+        assert memplan.memory_of(wide).stats().runs > 8
+
+        memory = memplan.memory_of(memplan.enable(model, memory_limit=limit))
+        for rows in (2, 3, 4, 5, 6):
+            model(batch[:rows])
+        memory.wait_for_plans()
+        fit = int(re.search(r"A batch of (\\d+) would fit", refusal(model, batch))[1])
+        (finding,) = (one for one in memory.explain().findings if one.kind == "split_batches")
+        assert finding.options == {"split_batches": "auto"}
+        model(batch[:fit])
+        largest = memory.largest(lambda n: torch.empty(n, 512, device="meta"), at_most=4096)
+        model(batch[:largest])
+        assert largest > 50
+        refusal(model, batch[: int(1.2 * largest)])
+    """)
+
+
+def test_under_exec():
+    text = """
+import torch
+torch.set_grad_enabled(False)
+class Rows(torch.nn.Module):
+    def forward(self, x):
+        seen.append(len(x))
+        return x.tanh().sum(1)
+class Centred(torch.nn.Module):
+    def forward(self, x):
+        return x - x.mean(0)
+seen, x = [], torch.randn(37, 4096)
+assert torch.equal(Rows().eval()(x), x.tanh().sum(1))
+assert torch.equal(Centred().eval()(x), x - x.mean(0))
+print(max(seen))
+"""
+    result = cli("exec", "--split-batches", "160K", "--", sys.executable, "-c", text)
+    assert result.stdout == "8\n"
+    assert "was not split, because the output depends on the other rows" in result.stderr
