@@ -216,7 +216,7 @@ class Batch:
 
 
 class Joiner:
-    """Builds a call's output from those of its parts. Each tensor is made once, at its full size."""
+    """Builds a call's output from its parts. Each tensor is made once, at its full size."""
 
     def __init__(self, rows: int, row_lists: frozenset[Place]) -> None:
         """`row_lists` are the lists that have an item for each row."""

@@ -1,0 +1,103 @@
+"""Runs each arm in a process of its own, on all cores, and prints the tables."""
+
+import json
+import os
+from statistics import geometric_mean
+from typing import Any
+
+from benchmarks.bench import TCMALLOC, Bench
+from benchmarks.tables import header, megabytes, row
+from benchmarks.turn_taking import reply_of, take_turns
+
+MODULE = "benchmarks.batches"
+THREADS = {"OMP_NUM_THREADS": str(len(os.sched_getaffinity(0))), "KMP_BLOCKTIME": "20"}
+PRELOADS = {"whole": TCMALLOC, "by hand": TCMALLOC, "memplan": ""}
+FOR_FIRST_REQUEST = ("wav2vec2",)
+FOR_LARGEST = ("mobilenet_v2", "resnet18", "squeezenet1_1", "bert", "wav2vec2")
+
+
+def measure_arms(bench: Bench, name: str, rounds: int) -> tuple[int, dict[str, list[Any]]]:
+    """The rows of the fastest part by hand, and each arm's replies."""
+    processes = {
+        arm: bench.start(
+            MODULE, "take_turns", name, arm, rounds, before=(), LD_PRELOAD=malloc, **THREADS
+        )
+        for arm, malloc in PRELOADS.items()
+    }
+    try:
+        for process in processes.values():
+            reply_of(process)
+        part = 0
+        for arm, process in processes.items():  # One at a time, as the first call is timed too.
+            print(part, file=process.stdin, flush=True)
+            part = reply_of(process)["part"] if arm == "whole" else part
+            reply_of(process)
+        return part, take_turns(processes, rounds)
+    finally:
+        for process in processes.values():
+            process.kill()
+
+
+def with_range(ratios: list[float]) -> str:
+    return f"{geometric_mean(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f})"
+
+
+def splitting(bench: Bench, batches_by_name: dict[str, int]) -> None:
+    header(
+        "model", "batch", "parts", "growth, MB: memplan", "tcmalloc", "by hand", "rows by hand",
+        "growth / tcmalloc", "throughput / tcmalloc", "by hand / tcmalloc",
+        "first call's time / tcmalloc's", "difference",
+    )  # fmt: skip
+    columns = []
+    for name, rows in batches_by_name.items():
+        part, replies = measure_arms(bench, name, max(bench.rounds // 5, 1))
+        own, whole, hand = (replies[arm][-1] for arm in ("memplan", "whole", "by hand"))
+        speeds = [
+            [
+                theirs["seconds"] / ours["seconds"]
+                for ours, theirs in zip(replies[arm][:-1], replies["whole"][:-1], strict=True)
+            ]
+            for arm in ("memplan", "by hand")
+        ]
+        growth, first = (own[figure] / whole[figure] for figure in ("growth", "first_seconds"))
+        columns.append((growth, *map(geometric_mean, speeds), first))
+        row(
+            name, rows, own["parts"], *(megabytes(arm["growth"]) for arm in (own, whole, hand)),
+            part, f"{growth:.2f}", *map(with_range, speeds), f"{first:.2f}",
+            f"{own['difference']:.1e}",
+        )  # fmt: skip
+    means = (with_range(list(column)) for column in zip(*columns, strict=True))
+    row("geometric mean", *[""] * 6, *means, "")
+
+
+def measure(bench: Bench, *arguments: object) -> list[Any]:
+    printed = bench.python(MODULE, *arguments, KINETO_LOG_LEVEL="6", **THREADS)
+    return [json.loads(line) for line in printed.splitlines()]
+
+
+def batches(bench: Bench) -> None:
+    """One round for each 5 of --rounds. A first request that is refused fails the part."""
+    from benchmarks.batches.models import LOADS  # Imports torch, which most parts do not need.
+
+    names = bench.chosen(LOADS)
+    splitting(bench, {name: LOADS[name].rows for name in names})
+
+    header("first request", "batch", "needs, MB", "limit", "peak", "needs / limit")
+    for name in (name for name in names if name in FOR_FIRST_REQUEST):
+        (need,) = measure(bench, "row_need", name)
+        (served,) = measure(bench, "first_request", name, need["bytes"])
+        sizes = (megabytes(served[figure]) for figure in ("needs", "limit", "peak"))
+        row(name, served["rows"], *sizes, f"{served['needs'] / served['limit']:.1f}")
+
+    header("model", "largest", "which is", "1.2 times that", "which is", "least headroom, MB")
+    for name in (name for name in names if name in FOR_LARGEST):
+        (found,) = measure(bench, "largest", name)
+        if found["rows"] is None:
+            row(name, "no answer", *[""] * 4)
+            continue
+        cells = (found[key] for key in ("rows", "outcome", "more", "outcome_of_more"))
+        row(name, *cells, megabytes(found["headroom"]))
+
+    header("a model that must not be split", "runs", "difference", "finding")
+    for model in measure(bench, "mixing_rows"):
+        row(model["name"], model["runs"], f"{model['difference']:.1e}", " ".join(model["why"]))
