@@ -33,6 +33,7 @@ add_executable(memplan_cli
   embed.cpp
   exec.cpp
   exec/session.cpp
+  exec/signal_witness.cpp
   exec/signals.cpp
   exec/summary.cpp
   installation.cpp

@@ -6,6 +6,7 @@
 #include "compare/comparison.h"
 #include "compare/requirements.h"
 #include "compare/results.h"
+#include "compare/statistics.h"
 #include "compare/table.h"
 #include "memplan/error.h"
 #include "model_options.h"
@@ -117,9 +118,10 @@ void fail_if_wrong(const json& results) {
   }
   bool is_missed = false;
   for (const json& requirement : results["requirements"]) {
-    if (requirement["outcome"] == "not measured") throw Error(describe_outcome(requirement));
+    if (requirement["outcome"] == "not measured")
+      throw Error(requirement["summary"].get<std::string>());
     if (requirement["outcome"] != "missed") continue;
-    std::cerr << "memplan: " << describe_outcome(requirement) << '\n';
+    std::cerr << "memplan: " << requirement["summary"].get<std::string>() << '\n';
     is_missed = true;
   }
   if (is_missed) throw CLI::RuntimeError(exit_requirement_missed);
@@ -135,25 +137,28 @@ void compare(CompareArguments arguments, const std::vector<std::string>& program
   std::unique_ptr<Comparison> comparison = comparison_for(arguments, arms, program);
   check_outputs(arguments, program);
 
-  const auto results_so_far = [&] {
-    json results = results_of(comparison->subject(), comparison->results());
+  const auto results_so_far = [&](double error_rate) {
+    Subject subject = comparison->subject();
+    subject.error_rate = error_rate;
+    json results = results_of(subject, comparison->results());
     results["requirements"] = judge(requirements, results, baseline);
     return results;
   };
   // Requirements, if there are any, decide in place of the verdict when there are enough rounds.
-  const auto can_tell = [&](const json& results) {
+  const auto can_tell = [&](double error_rate) {
+    const json results = results_so_far(error_rate);
     const json& outcomes = results["requirements"];
     if (outcomes.empty()) return results["is_conclusive"].get<bool>();
     return std::none_of(outcomes.begin(), outcomes.end(),
                         [](const json& one) { return one["outcome"] == "inconclusive"; });
   };
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::duration<double>(budget);
-  comparison->run_first_rounds();
-  while (std::chrono::steady_clock::now() < deadline && !can_tell(results_so_far())) {
-    comparison->run_more_rounds();
-  }
+  const double error_rate = add_rounds_until_it_can_tell(
+      comparison->run_first_rounds(),
+      {can_tell, [&] { return std::chrono::steady_clock::now() < deadline; },
+       [&] { return comparison->run_more_rounds(); }});
   comparison->finish();
-  const json results = results_so_far();
+  const json results = results_so_far(error_rate);
   std::vector<Plan> plans = arguments.html_path.empty() ? std::vector<Plan>() : comparison->plans();
   comparison.reset();
 

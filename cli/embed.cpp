@@ -31,7 +31,7 @@ void embed(Job job, int sample_count, const std::string& output) {
     const auto stats = worker.ask({{"do", "embed"}, {"requests", samples}, {"path", output}});
     std::cerr << worker.take_printed() << output << ": " << stats["plans"]
               << (stats["plans"] == 1 ? " plan" : " plans") << ", largest arena "
-              << megabytes(stats["arena_bytes"]) << '\n';
+              << bytes_as_text(stats["arena_bytes"]) << '\n';
   } catch (const Error&) {
     if (worker.id() > 0) worker.serve(samples);  // If a sample is the cause, this names it.
     throw;

@@ -38,8 +38,9 @@ int exec(const ExecArguments& arguments, const std::vector<std::string>& program
     }
     variables[detail::exec_requests_variable] += target + " ";
   }
-  const ExecSession session;
-  const int status = run_and_relay_signals(program, session.added_to(variables));
+  ExecSession session;
+  const int status =
+      run_and_relay_signals(program, session.added_to(variables), [&] { session.collect_ended(); });
   const ExecReport report = session.report();
   print_summary(report, std::cerr);
   for (const std::string& target : arguments.requests) {

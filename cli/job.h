@@ -22,6 +22,8 @@
 //   predict   Gives the "inputs" of a "request" as text, their "input_bytes", and memplan's
 //   "bytes". trim      Gives free memory back to the system. embed     Writes to "path" a model
 //   that carries plans for the "requests". TorchScript only.
+//   weigh     Gives the "bytes" of the model's tensors. Eager only.
+//   fork      Gives the "pid" of a stopped child that has collected its garbage. Eager only.
 //
 // A request is the index of an input file, or a list with a shape for each input. An order that
 // fails gets a reply with an "error", and with the "request" if the model failed on one.

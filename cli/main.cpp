@@ -34,6 +34,9 @@ int main(int argc, char** argv) {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error);
+  } catch (const std::bad_alloc&) {
+    std::cerr << "memplan: ran out of memory. Give the command more, or a smaller input\n";
+    return 1;
   } catch (const std::exception& error) {
     std::cerr << "memplan: " << error.what() << '\n';
     return 1;

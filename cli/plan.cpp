@@ -9,6 +9,7 @@
 #include "memplan/strategy.h"
 #include "memplan/suite.h"
 #include "model_options.h"
+#include "process.h"
 #include "progress.h"
 
 namespace memplan::cli {
@@ -16,7 +17,6 @@ namespace {
 
 constexpr int exit_impossible = 2;
 constexpr int exit_undecided = 3;
-constexpr int exit_signal_base = 128;
 
 struct PlanArguments {
   std::string input, output;
@@ -123,7 +123,7 @@ void add_plan_command(CLI::App& app) {
       ->add_option("--capacity", arguments->options.capacity,
                    "Search until a plan fits; exit 2 if none can, and 3 if time runs out")
       ->type_name("BYTES")
-      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
+      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false).description(""))
       // It runs first: older versions of CLI11 read a negative size as a huge one.
       ->transform(CLI::Validator(
           [](const std::string& text) {

@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <boost/algorithm/string.hpp>
 #include <csignal>
 #include <cstring>
 #include <filesystem>
@@ -30,6 +31,12 @@ pid_t start_process(std::vector<std::string> command, const Variables& variables
   const int cause = errno;
   std::cerr << "memplan: cannot run " << command[0] << ": " << std::strerror(cause) << '\n';
   _exit(cause == ENOENT ? exit_not_found : exit_not_executable);
+}
+
+std::string quoted_for_shell(const std::string& word) {
+  const bool is_plain =
+      !word.empty() && boost::all(word, boost::is_alnum() || boost::is_any_of("%+,-./:@_"));
+  return is_plain ? word : "'" + boost::replace_all_copy(word, "'", "'\\''") + "'";
 }
 
 std::string how_it_ended(int status) {

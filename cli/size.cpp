@@ -16,20 +16,25 @@ namespace {
 struct SizeArguments {
   Job job;
   Variables options;
-  std::string memory;
+  std::optional<std::string> memory;
+  int workers = 0;
   std::string json_path;
 };
 
 void size(SizeArguments arguments) {
   resolve_inputs(arguments.job);
-  const std::uint64_t memory = detail::parse_count("--memory", arguments.memory);
+  if (!arguments.memory && arguments.workers == 0) {
+    throw Error("give --memory BYTES to see what fits, or --workers N to size a container");
+  }
+  std::optional<std::uint64_t> memory;
+  if (arguments.memory) memory = detail::parse_count("--memory", *arguments.memory);
   const bool prints_json = arguments.json_path == "-";
   if (!arguments.json_path.empty() && !prints_json) {
     check_output(arguments.json_path, files_read_by(arguments.job));
   }
   check_option_flags(arguments.options);
-  Survey survey(arguments.job, arguments.options);
-  const nlohmann::json capacity = capacity_of(survey, memory);
+  Survey survey(arguments.job, arguments.options, arguments.workers > 0);
+  const nlohmann::json capacity = capacity_of(survey, memory, arguments.workers);
   if (prints_json) {
     std::cout << to_line(capacity);
     return;
@@ -41,13 +46,16 @@ void size(SizeArguments arguments) {
 }  // namespace
 
 void add_size_command(CLI::App& app) {
-  auto* const command =
-      app.add_subcommand("size", "Tell which requests fit in some memory, and how many at once");
+  auto* const command = app.add_subcommand(
+      "size", "Tell which requests fit in some memory, or what a container needs");
   const auto arguments = std::make_shared<SizeArguments>();
   add_model_options(*command, arguments->job);
   command->add_option("--memory", arguments->memory, "For the whole process, such as 512M or 1.5G")
-      ->type_name("BYTES")
-      ->required();
+      ->type_name("BYTES");
+  command
+      ->add_option("--workers", arguments->workers,
+                   "Size a container for this many worker processes")
+      ->check(CLI::Range(1, 1024));
   command
       ->add_option("--json", arguments->json_path,
                    "Also write the results as JSON. With no file, print only that")

@@ -47,7 +47,7 @@ void trace(Job job, const std::string& output) {
     std::cerr << "memplan: runs of this request differ from each other. The trace is of one\n";
   }
   std::cerr << output << ": " << found.allocations.size() << " allocations, bound "
-            << megabytes(lower_bound_of(buffers_of(found))) << '\n';
+            << bytes_as_text(lower_bound_of(buffers_of(found))) << '\n';
 }
 
 }  // namespace

@@ -24,6 +24,10 @@ constexpr int milliseconds_between_looks = 20;
 // A longer order would add to the worker's memory, which is being measured.
 constexpr std::ptrdiff_t max_requests_in_order = 4096;
 
+constexpr const char* hint_for_other_inputs =
+    " (--input gives only tensors. For a dict, a list or a number, save a request with torch.save "
+    "and use --inputs)";
+
 // The package is the command's own, whether or not this Python has it installed.
 constexpr const char* python_start =
     "import sys; sys.path.insert(0, sys.argv.pop()); import memplan; del sys.path[0]; "
@@ -102,8 +106,9 @@ json WorkerProcess::receive() {
   if (!reply.contains("error")) return reply;
   const std::string cause = reply["error"];
   if (!reply.contains("request")) throw Error(cause);
+  const bool may_be_wrong_kind = !has_served_ && !reply["request"].is_number();
   throw RequestFailed("the model failed on the inputs " + requests_.describe(reply["request"]) +
-                      ": " + cause);
+                      ": " + cause + (may_be_wrong_kind ? hint_for_other_inputs : ""));
 }
 
 json WorkerProcess::ask(const json& order, const std::function<void()>& meanwhile) {
@@ -133,6 +138,7 @@ Served WorkerProcess::serve(const std::vector<Request>& requests, const std::vec
     next += std::min(max_requests_in_order, requests.end() - first);
     order["requests"] = json::array_t(first, next);
     const json reply = ask(order, meanwhile);
+    has_served_ = true;
     for (const json& seconds : reply["seconds"]) served.seconds.push_back(seconds);
     for (const json& hash : reply["hashes"]) served.hashes.push_back(hash);
     served.wall_seconds += reply["wall_seconds"].get<double>();

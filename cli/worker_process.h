@@ -61,6 +61,7 @@ class WorkerProcess {
   const Requests requests_;
   const Capture printed_;
   std::size_t bytes_taken_ = 0;
+  bool has_served_ = false;
   pid_t pid_ = -1;
   std::FILE* replies_ = nullptr;
 };

@@ -27,8 +27,9 @@ class Comparison {
   Comparison& operator=(const Comparison&) = delete;
   virtual ~Comparison() = default;
 
-  virtual void run_first_rounds() = 0;
-  virtual void run_more_rounds() = 0;
+  /// Both return the number of rounds so far.
+  virtual int run_first_rounds() = 0;
+  virtual int run_more_rounds() = 0;
   /// Takes the figures that are taken only once.
   virtual void finish() {}
   /// Those of memplan's arm.

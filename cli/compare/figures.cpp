@@ -125,7 +125,7 @@ json ratios_of(const Measured& arm, const Measured& base, const Subject& subject
     const Rounds above = rounds_of(arm, measure, subject);
     const Rounds below = rounds_of(base, measure, subject);
     if (above.empty() || below.empty()) continue;
-    const Ratio ratio = paired_ratio(above, below);
+    const Ratio ratio = paired_ratio(above, below, subject.error_rate);
     ratios[measure.name] = {{"ratio", ratio.value},
                             {"low", ratio.low},
                             {"high", ratio.high},

@@ -50,6 +50,8 @@ struct Subject {
   nlohmann::json settings;  ///< Members of the results.
   bool is_program = false;
   int workers = 1;
+  std::string command = "YOUR_COMMAND";  ///< For advice, in a shell's syntax.
+  double error_rate = 0;                 ///< Of each interval.
 };
 
 }  // namespace memplan::cli

@@ -62,7 +62,7 @@ class ModelComparison final : public Comparison {
     std::iota(threads_.begin(), threads_.end(), 0);
   }
 
-  void run_first_rounds() override {
+  int run_first_rounds() override {
     const auto start = Clock::now();
     start_processes();
     processes_ = processes_for((Clock::now() - start) / results().size());
@@ -71,11 +71,13 @@ class ModelComparison final : public Comparison {
       if (process > 0) start_processes();
       take_turns(method_.rounds * (process + 1) / processes_ - rounds_);
     }
+    return rounds_;
   }
 
-  void run_more_rounds() override {
+  int run_more_rounds() override {
     if (processes_ > 1) start_processes();
     take_turns(rounds_added_at_once);
+    return rounds_;
   }
 
   void finish() override {

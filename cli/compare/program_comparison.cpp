@@ -80,20 +80,26 @@ class ProgramComparison final : public Comparison {
   }
 
   // The first run fills the page cache, and whatever caches the program keeps in files.
-  void run_first_rounds() override {
+  int run_first_rounds() override {
     progress_.start_stage("running the program once, to warm up");
     run(results()[0]);
     default_leads_ = false;
     while (rounds_ < first_rounds_) run_more_rounds();
+    return rounds_;
   }
 
-  void run_more_rounds() override {
+  int run_more_rounds() override {
     each_arm("round " + std::to_string(++rounds_),
              [&](Measured& result, std::size_t) { result.processes.push_back(run(result)); });
+    return rounds_;
   }
 
   Subject subject() const override {
-    return {{{"model", boost::join(command_, " ")}, {"inputs", json::array()}}, true};
+    std::vector<std::string> words;
+    std::ranges::transform(command_, std::back_inserter(words), quoted_for_shell);
+    return {.settings = {{"model", boost::join(command_, " ")}, {"inputs", json::array()}},
+            .is_program = true,
+            .command = boost::join(words, " ")};
   }
 
  private:

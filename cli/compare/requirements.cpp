@@ -6,6 +6,7 @@
 
 #include "base/options.h"
 #include "compare/statistics.h"
+#include "compare/table.h"
 #include "memplan/error.h"
 #include "whole_file.h"
 
@@ -49,7 +50,7 @@ std::optional<Ratio> ratio_to_earlier(const json& results, const json& baseline,
   const auto now = sample_of(arm_named(results, arm), measure);
   const auto earlier = sample_of(arm_named(baseline, arm), measure);
   if (!now || !earlier) return {};
-  return unpaired_ratio(*now, *earlier);
+  return unpaired_ratio(*now, *earlier, results["error_rate"]);
 }
 
 std::optional<Ratio> ratio_for(const Requirement& requirement, const json& results,
@@ -64,7 +65,8 @@ std::optional<Ratio> ratio_for(const Requirement& requirement, const json& resul
   std::optional<Ratio> ratio = ratio_to_earlier(results, baseline, requirement.arm, measure);
   const std::optional<Ratio> of_default = ratio_to_earlier(results, baseline, "default", measure);
   if (!ratio || !of_default || !measure.is_time) return ratio;
-  // What the default arm changed by too may be the machine's doing.
+  // The default arm's own change since the baseline may be the machine's, so the interval allows
+  // for it.
   const double drift = std::clamp(of_default->value, 1 / max_drift, max_drift);
   (drift > 1 ? ratio->low : ratio->high) /= drift;
   return ratio;
@@ -118,22 +120,21 @@ json judge(const std::vector<Requirement>& requirements, const json& results,
            const json& baseline) {
   json outcomes = json::array();
   for (const Requirement& requirement : requirements) {
-    json& outcome = outcomes.emplace_back(
-        json{{"text", requirement.text}, {"against", baseline.is_null() ? "default" : "baseline"}});
-    const std::optional<Ratio> ratio = ratio_for(requirement, results, baseline);
-    if (!ratio) {
-      outcome["outcome"] = "not measured";
-      continue;
+    const std::string against = baseline.is_null() ? "default" : "baseline";
+    json& judged = outcomes.emplace_back(json{{"text", requirement.text}, {"against", against}});
+    std::string outcome = "not measured";
+    std::string figures;
+    if (const std::optional<Ratio> ratio = ratio_for(requirement, results, baseline)) {
+      const bool is_below = ratio->high <= requirement.bound;
+      const bool is_above = ratio->low >= requirement.bound;
+      const bool is_met = requirement.is_upper ? is_below : is_above;
+      outcome = is_met ? "met" : is_below || is_above ? "missed" : "inconclusive";
+      judged.update({{"ratio", ratio->value}, {"low", ratio->low}, {"high", ratio->high}});
+      figures = ": " + with_interval(judged) + " of the " + against + "'s";
+      if (outcome == "inconclusive") figures += ", and the interval is too wide to tell";
     }
-    const bool is_below = ratio->high <= requirement.bound;
-    const bool is_above = ratio->low >= requirement.bound;
-    const bool is_met = requirement.is_upper ? is_below : is_above;
-    outcome.update({{"ratio", ratio->value},
-                    {"low", ratio->low},
-                    {"high", ratio->high},
-                    {"outcome", is_met                 ? "met"
-                                : is_below || is_above ? "missed"
-                                                       : "inconclusive"}});
+    judged["outcome"] = outcome;
+    judged["summary"] = requirement.text + " was " + outcome.append(figures);
   }
   return outcomes;
 }

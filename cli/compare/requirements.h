@@ -23,8 +23,8 @@ struct Requirement {
 /// Throws Error unless it holds a comparison with the figures that the requirements need.
 nlohmann::json read_baseline(const std::string& path, const std::vector<Requirement>& requirements);
 
-/// For each: its "text", "ratio", "low", "high", and an "outcome" of "met", "missed" or
-/// "inconclusive". It is missed only if its whole interval is. `baseline` may be null.
+/// For each: its "text", "ratio", "low", "high", a "summary" of those, and an "outcome" of "met",
+/// "missed" or "inconclusive". It is missed only if its whole interval is. `baseline` may be null.
 nlohmann::json judge(const std::vector<Requirement>& requirements, const nlohmann::json& results,
                      const nlohmann::json& baseline);
 

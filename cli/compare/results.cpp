@@ -58,6 +58,33 @@ std::string outputs_of(const Measured& arm, const Measured& base, const Subject&
   return arm.arm.use_static_runtime != base.arm.use_static_runtime ? "other kernels" : "different";
 }
 
+// A shell's line that runs the user's service as this arm ran.
+std::string command_for(const Measured& measured, const Subject& subject) {
+  Variables variables = measured.arm.variables;
+  if (!measured.arm.malloc.empty()) variables["LD_PRELOAD"] = measured.malloc;
+  std::string line;
+  for (const auto& [name, value] : variables) line += name + "=" + quoted_for_shell(value) + " ";
+  // exec finds calls of TorchScript and of nn.Module, but not those of a package.
+  const bool needs_exec = measured.arm.use_memplan && !is_package(subject.settings);
+  return line + (needs_exec ? "memplan exec -- " : "") + subject.command;
+}
+
+std::string counted(const json& count, const std::string& one, const std::string& many) {
+  return count.dump() + " " + (count == 1 ? one : many);
+}
+
+std::string method_of(const json& results) {
+  const std::string intervals = " Ratios are given with their 95% intervals.";
+  if (results["is_program"]) {
+    return "Each arm ran the program " + results["rounds"].dump() + " times." + intervals;
+  }
+  return "Each arm served " + results["rounds"].dump() + " rounds of " +
+         results["requests_per_round"].dump() + " requests in " +
+         counted(results["processes"], "process", "processes, one after another") + ". It had " +
+         counted(results["workers"], "serving thread", "serving threads") + " and " +
+         counted(results["threads"], "intra-op thread", "intra-op threads") + "." + intervals;
+}
+
 json arm_results(const Measured& arm, const std::vector<Measured>& arms, const Subject& subject) {
   const Measured& base = arms[0];
   const Measured& memplan = arms[1];
@@ -68,6 +95,7 @@ json arm_results(const Measured& arm, const std::vector<Measured>& arms, const S
   }
   result.update(figures_of(arm, subject));
   result["malloc"] = arm.malloc.filename();
+  result["command"] = command_for(arm, subject);
   result["outputs"] = outputs_of(arm, reference_for(arm, arms), subject);
   if (&arm != &base) result["against_default"] = ratios_of(arm, base, subject);
   if (&arm != &memplan && memplan.status == "ok") {
@@ -121,6 +149,7 @@ json results_of(const Subject& subject, const std::vector<Measured>& arms) {
                   {"version", 2},
                   {"is_program", subject.is_program},
                   {"workers", subject.workers},
+                  {"error_rate", subject.error_rate},
                   {"warm_up_requests", first.warm_up.seconds.size()},
                   {"processes", arms[0].processes.size()},
                   {"rounds", each[0]["round_latency_seconds"].size()},
@@ -128,11 +157,12 @@ json results_of(const Subject& subject, const std::vector<Measured>& arms) {
                   {"notes", notes_of(arms, subject)},
                   {"arms", std::move(each)}};
   results.update(subject.settings);
+  results["method"] = method_of(results);
   if (const std::optional<std::size_t> peer = fastest_peer_in(results)) {
     results["fastest_peer"] = arms[*peer].arm.name;
-    for (std::size_t own = 0; own < arms.size(); ++own) {
-      if (arms[own].status != "ok" || !arms[own].arm.use_memplan) continue;
-      results["arms"][own]["against_fastest_peer"] = ratios_of(arms[own], arms[*peer], subject);
+    for (std::size_t index = 0; index < arms.size(); ++index) {
+      if (arms[index].status != "ok" || index == *peer) continue;
+      results["arms"][index]["against_fastest_peer"] = ratios_of(arms[index], arms[*peer], subject);
     }
   }
   results.update(verdict_of(results));

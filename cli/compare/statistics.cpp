@@ -16,14 +16,14 @@ constexpr double single_sample_noise = 0.1;
 constexpr double same_within = 1.05;
 
 // Half the width of the interval of the values' mean logarithm.
-double margin_of(const std::vector<double>& values) {
+double margin_of(const std::vector<double>& values, double error_rate) {
   if (values.size() < 2) return single_sample_noise;
   const auto count = static_cast<double>(values.size());
   const double centre = geometric_mean(values);
   double squares = 0;
   for (const double value : values)
     squares += std::pow(std::log(std::max(value, 1e-12) / centre), 2);
-  const double t = boost::math::quantile(boost::math::students_t(count - 1), 0.975);
+  const double t = boost::math::quantile(boost::math::students_t(count - 1), 1 - error_rate / 2);
   return t * std::sqrt(squares / (count - 1) / count);
 }
 
@@ -55,16 +55,28 @@ double geometric_mean(const std::vector<double>& values) {
   return std::exp(sum / static_cast<double>(values.size()));
 }
 
-Ratio paired_ratio(const Rounds& a, const Rounds& b) {
+Ratio paired_ratio(const Rounds& a, const Rounds& b, double error_rate) {
   std::vector<double> ratios = samples_of(a);
   std::ranges::transform(ratios, samples_of(b), ratios.begin(), std::divides());
   return around(geometric_mean(ratios),
-                std::hypot(margin_of(ratios), a.size() == 1 ? process_noise : 0));
+                std::hypot(margin_of(ratios, error_rate), a.size() == 1 ? process_noise : 0));
 }
 
-Ratio unpaired_ratio(const Sample& a, const Sample& b) {
-  return around(a.centre / b.centre,
-                std::hypot(margin_of(a.values), margin_of(b.values), process_noise));
+Ratio unpaired_ratio(const Sample& a, const Sample& b, double error_rate) {
+  return around(a.centre / b.centre, std::hypot(margin_of(a.values, error_rate),
+                                                margin_of(b.values, error_rate), process_noise));
+}
+
+double add_rounds_until_it_can_tell(int rounds, const RoundSource& source) {
+  if (!source.has_time()) return total_error_rate;  // There will be only one look.
+  for (int look = 1;; ++look) {
+    const double error_rate = total_error_rate / (look * (look + 1));  // 1/2 + 1/6 + ... = 1
+    if (!source.has_time() || source.can_tell(error_rate)) return error_rate;
+    const int doubled = 2 * rounds;
+    do {
+      rounds = source.add_rounds();
+    } while (rounds < doubled && source.has_time());
+  }
 }
 
 double percentile(std::vector<double> values, double share) {

@@ -15,55 +15,61 @@ std::string milliseconds(double seconds) {
   return fixed(seconds * 1000, seconds < 0.01 ? 3 : 1);
 }
 
-std::string with_interval(const json& ratio) {
-  return fixed(ratio["ratio"], 2) + " (" + fixed(ratio["low"], 2) + "-" + fixed(ratio["high"], 2) +
-         ")";
-}
-
-std::string ratio_of(const json& arm, const char* measure) {
-  if (!arm.contains("against_default")) return "1";
-  const json& ratio = arm["against_default"][measure];
-  return ratio["conclusion"].get<std::string>() + " " + with_interval(ratio);
-}
-
-void print_model_tables(const json& results, std::ostream& out) {
-  out << ": workers " << results["workers"] << ", intra-op threads " << results["threads"] << ", "
-      << results["rounds"] << " rounds of " << results["requests_per_round"]
-      << " requests, processes an arm " << results["processes"]
-      << ".\nRatios are to default, with 95% intervals.\n\n";
-  std::vector<Row> speed = {{"arm", "p50 ms", "p99 ms", "latency", "requests/s", "throughput"}};
-  std::vector<Row> memory = {
-      {"arm", "faults/request", "peak RSS", "steady RSS", "idle RSS", "warm-up s", "outputs"}};
+// The measure that decides the verdict is also given over the fastest peer's, if there is one.
+void print_ratios(const json& results, std::ostream& out) {
+  std::vector<Row> rows = {{"arm"}};
+  std::vector<json::json_pointer> columns;
+  const auto add_column = [&](const std::string& measure, const std::string& base,
+                              const std::string& member) {
+    rows[0].push_back((results["is_program"] ? "run time" : measure) + " over " + base);
+    columns.emplace_back("/" + member + "/" + measure);
+  };
+  add_column("latency", "default", "against_default");
+  if (!results["is_program"]) add_column("throughput", "default", "against_default");
+  if (results.contains("fastest_peer")) {
+    add_column(results["speed_measure"], results["fastest_peer"], "against_fastest_peer");
+  }
   for (const json& arm : results["arms"]) {
+    Row& row = rows.emplace_back(1, arm["name"].get<std::string>());
     if (arm["status"] != "ok") {
-      speed.push_back({arm["name"], arm["status"]});
+      row.push_back(arm["status"]);
       continue;
     }
+    for (const json::json_pointer& column : columns) {
+      row.push_back(arm.contains(column) ? arm[column]["conclusion"].get<std::string>() + " " +
+                                               with_interval(arm[column])
+                                         : "1");
+    }
+  }
+  print_rows(rows, out);
+}
+
+void print_model_figures(const json& results, std::ostream& out) {
+  std::vector<Row> speed = {
+      {"arm", "p50 ms", "p99 ms", "requests/s", "faults/request", "warm-up s"}};
+  std::vector<Row> memory = {{"arm", "peak RSS", "steady RSS", "idle RSS", "outputs"}};
+  for (const json& arm : results["arms"]) {
+    if (arm["status"] != "ok") continue;
     speed.push_back({arm["name"], milliseconds(arm["p50_seconds"]),
-                     milliseconds(arm["p99_seconds"]), ratio_of(arm, "latency"),
-                     fixed(arm["requests_per_second"], 1), ratio_of(arm, "throughput")});
-    memory.push_back({arm["name"], fixed(arm["faults_per_request"], 1),
-                      megabytes(arm["peak_rss_bytes"]), megabytes(arm["steady_rss_bytes"]),
-                      arm.contains("idle_rss_bytes") ? megabytes(arm["idle_rss_bytes"]) : "-",
-                      fixed(arm["warm_up_seconds"], 2), arm["outputs"]});
+                     milliseconds(arm["p99_seconds"]), fixed(arm["requests_per_second"], 1),
+                     fixed(arm["faults_per_request"], 1), fixed(arm["warm_up_seconds"], 2)});
+    memory.push_back({arm["name"], bytes_as_text(arm["peak_rss_bytes"]),
+                      bytes_as_text(arm["steady_rss_bytes"]),
+                      arm.contains("idle_rss_bytes") ? bytes_as_text(arm["idle_rss_bytes"]) : "-",
+                      arm["outputs"]});
   }
   print_rows(speed, out);
   print_rows(memory, out);
   out << "RSS is the memory that serving needs above the loaded model.\n";
 }
 
-void print_program_table(const json& results, std::ostream& out) {
-  out << ": " << results["rounds"]
-      << " runs in each arm.\nRatios are to default, with 95% intervals.\n\n";
-  std::vector<Row> rows = {{"arm", "seconds", "time", "CPU s", "faults", "peak RSS", "outputs"}};
+void print_program_figures(const json& results, std::ostream& out) {
+  std::vector<Row> rows = {{"arm", "seconds", "CPU s", "faults", "peak RSS", "outputs"}};
   for (const json& arm : results["arms"]) {
-    if (arm["status"] != "ok") {
-      rows.push_back({arm["name"], arm["status"]});
-      continue;
-    }
-    rows.push_back({arm["name"], fixed(arm["p50_seconds"], 2), ratio_of(arm, "latency"),
+    if (arm["status"] != "ok") continue;
+    rows.push_back({arm["name"], fixed(arm["p50_seconds"], 2),
                     fixed(arm["cpu_seconds_per_request"], 2), fixed(arm["faults_per_request"], 0),
-                    megabytes(arm["peak_rss_bytes"]), arm["outputs"]});
+                    bytes_as_text(arm["peak_rss_bytes"]), arm["outputs"]});
   }
   print_rows(rows, out);
   out << "Peak RSS is of all the program's processes together.\n";
@@ -73,33 +79,33 @@ void print_memplan(const json& arm, std::ostream& out) {
   const json& memplan = arm["memplan"];
   const json& stats = memplan["stats"];
   out << arm["name"].get<std::string>() << ": " << percent(memplan["planned_share"])
-      << " of bytes planned, arena " << megabytes(stats["arena_bytes"]) << " against a bound of "
-      << megabytes(stats["bound_bytes"]) << ", pool " << megabytes(stats["pool_bytes"]);
+      << " of bytes planned, arena " << bytes_as_text(stats["arena_bytes"])
+      << " against a bound of " << bytes_as_text(stats["bound_bytes"]) << ", pool "
+      << bytes_as_text(stats["pool_bytes"]);
   if (memplan.contains("outside_c10_bytes")) {
-    out << ", outside c10 " << megabytes(memplan["outside_c10_bytes"]);
+    out << ", other growth " << bytes_as_text(memplan["outside_c10_bytes"]);
   }
   out << '\n';
   if (stats["waits"] == 0 && stats["limit_bytes"] == 0) return;
   out << arm["name"].get<std::string>() << ": ";
-  if (stats["limit_bytes"] > 0) out << "memory_limit " << megabytes(stats["limit_bytes"]) << ", ";
+  if (stats["limit_bytes"] > 0)
+    out << "memory_limit " << bytes_as_text(stats["limit_bytes"]) << ", ";
   out << percent(memplan["waited_share"]) << " of requests waited. Latency includes the wait, "
       << milliseconds(memplan["wait_seconds_per_request"]) << " ms a request\n";
 }
 
 }  // namespace
 
-std::string describe_outcome(const json& requirement) {
-  const std::string outcome = requirement["outcome"];
-  const std::string start = requirement["text"].get<std::string>() + " was ";
-  if (!requirement.contains("ratio")) return start + outcome;
-  return start + outcome + ": " + with_interval(requirement) + " of the " +
-         requirement["against"].get<std::string>() + "'s" +
-         (outcome == "inconclusive" ? ", and the interval is too wide to tell" : "");
+std::string with_interval(const json& ratio) {
+  return fixed(ratio["ratio"], 2) + " (" + fixed(ratio["low"], 2) + "-" + fixed(ratio["high"], 2) +
+         ")";
 }
 
 void print_comparison(const json& results, std::ostream& out) {
-  out << detail::printable(results["model"]);
-  (results["is_program"] ? print_program_table : print_model_tables)(results, out);
+  out << detail::printable(results["model"]) << '\n'
+      << results["method"].get<std::string>() << "\n\n";
+  print_ratios(results, out);
+  (results["is_program"] ? print_program_figures : print_model_figures)(results, out);
   for (const json& arm : results["arms"]) {
     if (arm.contains("memplan")) print_memplan(arm, out);
     if (arm.contains("problem")) {
@@ -108,8 +114,12 @@ void print_comparison(const json& results, std::ostream& out) {
   }
   for (const json& note : results["notes"]) out << detail::printable(note) << '\n';
   out << '\n' << results["verdict"].get<std::string>() << '\n';
-  for (const json& requirement : results["requirements"])
-    out << describe_outcome(requirement) << '\n';
+  out << results["next_step"].get<std::string>() << '\n';
+  if (results["next_command"] != "")
+    out << "  " << detail::printable(results["next_command"]) << '\n';
+  for (const json& requirement : results["requirements"]) {
+    out << requirement["summary"].get<std::string>() << '\n';
+  }
 }
 
 }  // namespace memplan::cli

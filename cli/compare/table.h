@@ -6,8 +6,8 @@
 
 namespace memplan::cli {
 
-/// One judged requirement, as a line.
-std::string describe_outcome(const nlohmann::json& requirement);
+/// An object with "ratio", "low" and "high", as in "0.90 (0.85-0.95)".
+std::string with_interval(const nlohmann::json& ratio);
 
 void print_comparison(const nlohmann::json& results, std::ostream& out);
 

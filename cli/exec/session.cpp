@@ -14,10 +14,16 @@ namespace {
 static_assert(std::string_view(detail::exec_report_variable) == detail::exec_folder_variable);
 
 // The findings shown are those of the last process that made at least its share of the runs.
-void merge(ExecReport::Model& sum, const detail::ModelStatus& part, bool is_new_process) {
-  if (part.stats.runs * sum.processes >= sum.status.stats.runs) sum.status.findings = part.findings;
-  add_up(sum.status.stats, part.stats);
-  sum.processes += is_new_process ? 1 : 0;
+void merge(std::map<std::string, ExecReport::Model>& sums,
+           const std::vector<detail::ModelStatus>& parts) {
+  for (const detail::ModelStatus& part : parts) {
+    ExecReport::Model& sum = sums[part.label];
+    sum.status.label = part.label;
+    if (part.stats.runs * sum.processes.size() >= sum.status.stats.runs)
+      sum.status.findings = part.findings;
+    add_up(sum.status.stats, part.stats);
+    sum.processes.insert(part.process);
+  }
 }
 
 }  // namespace
@@ -41,7 +47,11 @@ Variables ExecSession::added_to(Variables variables) const {
   return variables;
 }
 
-ExecReport ExecSession::report() const {
+void ExecSession::collect_ended() {
+  merge(ended_, detail::SharedStatsFile::collect(folder_.path()).ended);
+}
+
+ExecReport ExecSession::report() {
   ExecReport report;
   std::ifstream events(folder_.path() + detail::exec_events_file);
   for (std::string line; std::getline(events, line);) {
@@ -49,16 +59,11 @@ ExecReport ExecSession::report() const {
     if (line[0] == detail::exec_refused) report.refusals.insert(line.substr(1));
     if (line[0] == detail::exec_found_request) report.found_requests.insert(line.substr(1));
   }
-  int last_process = 0;
-  for (const detail::ModelStatus& status :
-       detail::SharedStatsFile::read_all(folder_.path(), false)) {
-    if (report.models.empty() || report.models.back().status.label != status.label) {
-      report.models.push_back({{status.label}});
-      last_process = 0;
-    }
-    merge(report.models.back(), status,
-          std::exchange(last_process, status.process) != status.process);
-  }
+  const auto [live, ended] = detail::SharedStatsFile::collect(folder_.path());
+  merge(ended_, ended);
+  std::map<std::string, ExecReport::Model> all = ended_;
+  merge(all, live);
+  for (auto& [label, model] : all) report.models.push_back(std::move(model));
   std::ranges::stable_sort(report.models, std::greater(),
                            [](const ExecReport::Model& model) { return model.status.stats.runs; });
   return report;

@@ -11,7 +11,7 @@ namespace memplan::cli {
 struct ExecReport {
   struct Model {
     detail::ModelStatus status;
-    int processes = 0;
+    std::set<int> processes;
   };
 
   std::vector<Model> models;  ///< The busiest first.
@@ -29,10 +29,13 @@ class ExecSession {
  public:
   /// The variables to run the program with.
   Variables added_to(Variables variables) const;
-  ExecReport report() const;
+  /// Adds up the files of models that have ended, and removes them, so that they do not pile up.
+  void collect_ended();
+  ExecReport report();
 
  private:
   TemporaryFolder folder_;
+  std::map<std::string, ExecReport::Model> ended_;  // By label.
 };
 
 }  // namespace memplan::cli

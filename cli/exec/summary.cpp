@@ -15,7 +15,7 @@ void print_model(const ExecReport::Model& model, std::ostream& out) {
   const Stats& stats = model.status.stats;
   const std::string start = "memplan: " + detail::printable(model.status.label) + ": ";
   out << start << stats.runs << " runs";
-  if (model.processes > 1) out << " in " << model.processes << " processes";
+  if (model.processes.size() > 1) out << " in " << model.processes.size() << " processes";
   out << ", " << stats.runs_replayed << " replayed, ";
   if (stats.planned_bytes + stats.unplanned_bytes == 0) {
     out << "nothing to plan";
@@ -23,7 +23,7 @@ void print_model(const ExecReport::Model& model, std::ostream& out) {
     out << percent(planned_share(static_cast<double>(stats.planned_bytes),
                                  static_cast<double>(stats.unplanned_bytes)))
         << " of bytes planned (" << percent(stats.recent_planned_share) << " lately), arena "
-        << megabytes(stats.arena_bytes) << ", " << stats.deviations << " deviations";
+        << bytes_as_text(stats.arena_bytes) << ", " << stats.deviations << " deviations";
   }
   if (stats.waits > 0 || stats.refusals > 0) {
     out << ", " << stats.waits << " waits of " << fixed(stats.wait_seconds, 2) << " s in all, "

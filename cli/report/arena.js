@@ -3,48 +3,78 @@ function arenaChart(plan, colourOf) {
   const eventsAroundPeak = 40;
   const canvas = element("canvas", { tabIndex: 0, role: "application", ariaLabel: "Buffers by time and offset" });
   const tip = element("div", { id: "tip", hidden: true });
-  const reading = element("p", { id: "reading", ariaLive: "polite" }, "Choose a buffer to read about it here.");
+  const invitation = "Choose a buffer to read about it here.";
+  const reading = element("p", { id: "reading", ariaLive: "polite" }, invitation);
   const view = new ArenaView(plan);
   const inOrder = plan.buffers.toSorted((a, b) => a.lower - b.lower);
   let chosen;
+  let pointer;  // The mouse's last move, while it is over the canvas.
 
-  const draw = () => drawArena(canvas, plan, view, colourOf, chosen);
+  function draw() {
+    drawArena(canvas, plan, view, colourOf, chosen);
+    showTip();
+  }
+
   const linesAbout = (buffer) => [buffer.op, buffer.module, `buffer ${buffer.id}: ${bytes(buffer.size)}`,
     `offset ${buffer.offset}, live from ${buffer.lower} to ${buffer.upper}`].filter(Boolean);
 
-  // A buffer may be narrower than a pixel, or than a finger.
-  function bufferUnder(event) {
-    const { time, offset } = view.at(event.offsetX, event.offsetY);
-    const within = (pixels) => {
-      const [across, up] = [(pixels * span(view.time)) / view.width, (pixels * span(view.offset)) / view.height];
-      return plan.buffers.find((buffer) => buffer.pieces.some(([lower, upper, from, to]) =>
-        lower - across <= time && time < upper + across && from - up <= offset && offset < to + up));
-    };
-    return within(0) ?? within(event.pointerType === "touch" ? 12 : 1);
+  // The nearest within reach, because a buffer may be narrower than a pixel, or than a finger.
+  function bufferUnder({ offsetX: x, offsetY: y, pointerType }) {
+    let [nearest, least] = [undefined, pointerType === "touch" ? 16 : 1.5];
+    for (const buffer of plan.buffers) {
+      for (const [lower, upper, from, to] of buffer.pieces) {
+        const distance = Math.hypot(x - clamp(x, view.x(lower), view.x(upper)), y - clamp(y, view.y(to), view.y(from)));
+        if (distance < least) [nearest, least] = [buffer, distance];
+      }
+    }
+    return nearest;
+  }
+
+  function showTip() {
+    const buffer = pointer && bufferUnder(pointer);
+    tip.hidden = !buffer;
+    if (!buffer) return;
+    tip.textContent = linesAbout(buffer).join("\n");
+    tip.style.left = "0";
+    const below = pointer.clientY + 14;
+    const room = document.documentElement;
+    tip.style.left = `${clamp(pointer.clientX + 14, 0, room.clientWidth - tip.offsetWidth - 4)}px`;
+    tip.style.top = `${below + tip.offsetHeight <= room.clientHeight
+      ? below : Math.max(pointer.clientY - 14 - tip.offsetHeight, 0)}px`;
   }
 
   function choose(buffer) {
     chosen = buffer;
-    if (buffer) reading.textContent = linesAbout(buffer).join("; ");
+    reading.textContent = buffer ? linesAbout(buffer).join("; ") : invitation;
     draw();
+    if (buffer) reading.scrollIntoView({ block: "nearest" });
+  }
+
+  function showPeak(buffer) {
+    view.reset();
+    view.centreOn("time", plan.peak.middle, Math.max(eventsAroundPeak, 2 * plan.peak.length));
+    choose(buffer);
+  }
+
+  // What a zoom keeps in sight: the chosen buffer, or else the peak, if either is in sight now.
+  function focusOn(axis) {
+    if (chosen) {
+      const [from, to] = axis === "time" ? [chosen.lower, chosen.upper] : [chosen.offset, chosen.offset + chosen.size];
+      const inSight = [Math.max(from, view[axis][0]), Math.min(to, view[axis][1])];
+      if (span(inSight) > 0) return inSight[0] + span(inSight) / 2;
+    }
+    return axis === "time" && view.shows(axis, plan.peak.middle) ? plan.peak.middle : view.middle(axis);
   }
 
   const actions = {
     draw,
     pick: (event) => choose(bufferUnder(event)),
-    leave: () => (tip.hidden = true),
     point(event) {
-      const buffer = bufferUnder(event);
-      tip.hidden = !buffer;
-      if (!buffer) return;
-      tip.textContent = linesAbout(buffer).join("\n");
-      tip.style.left = "0";
-      const below = event.clientY + 14;
-      const room = document.documentElement;
-      tip.style.left = `${clamp(event.clientX + 14, 0, room.clientWidth - tip.offsetWidth - 4)}px`;
-      tip.style.top = `${below + tip.offsetHeight <= room.clientHeight
-        ? below : Math.max(event.clientY - 14 - tip.offsetHeight, 0)}px`;
+      const { offsetX, offsetY, clientX, clientY } = event ?? {};
+      pointer = event && { offsetX, offsetY, clientX, clientY };
+      showTip();
     },
+    leave: () => actions.point(undefined),
     step(direction) {
       const index = chosen ? inOrder.indexOf(chosen) + direction
         : inOrder.findIndex((buffer) => buffer.upper > view.time[0]);
@@ -53,16 +83,12 @@ function arenaChart(plan, colourOf) {
       if (buffer && !view.shows("offset", buffer.offset)) view.centreOn("offset", buffer.offset);
       choose(buffer);
     },
-    zoom(factor) {
-      const keepsPeak = factor < 1 && view.shows("time", plan.peak.middle);
-      view.centreOn("time", keepsPeak ? plan.peak.middle : view.middle("time"), span(view.time) * factor);
+    zoom(factor, axis = "time") {
+      view.centreOn(axis, factor < 1 ? focusOn(axis) : view.middle(axis), span(view[axis]) * factor);
     },
-    showPeak() {
-      view.reset();
-      view.centreOn("time", plan.peak.middle, Math.max(eventsAroundPeak, 2 * plan.peak.length));
-      choose(plan.buffers.filter(({ lower, upper }) => lower <= plan.peak.time && plan.peak.time < upper)
-        .sort((a, b) => b.size - a.size)[0]);
-    },
+    showPeak: () => showPeak(plan.buffers
+      .filter(({ lower, upper }) => lower <= plan.peak.time && plan.peak.time < upper)
+      .sort((a, b) => b.size - a.size)[0]),
   };
   controlArena(canvas, view, actions);
   new ResizeObserver(draw).observe(canvas);
@@ -77,5 +103,13 @@ function arenaChart(plan, colourOf) {
   const help = aside("The solid line is the bytes that are live. The dashed one is their most, the bound, which ",
     "no plan can beat. Drag to move, and pinch or Ctrl+wheel to zoom, with Shift for offsets. Keys: arrows, ",
     "+ and -, [ and ] for offsets, 0 to reset, P for the peak, N and B for the next buffer and the one before.");
-  return { nodes: [canvas, controls, reading, help, tip], draw };
+  return {
+    nodes: [canvas, reading, controls, help, tip],
+    draw,
+    show(buffer) {
+      canvas.scrollIntoView();
+      canvas.focus({ preventScroll: true });
+      showPeak(buffer);
+    },
+  };
 }

@@ -1,5 +1,5 @@
 // Turns the mouse, touches and keys on a canvas into changes of its view. `actions` has draw(),
-// point(event), pick(event), leave(), step(direction), zoom(factor) and showPeak().
+// point(event), pick(event), leave(), step(direction), zoom(factor, axis) and showPeak().
 function controlArena(canvas, view, actions) {
   const pixelsInLine = 16;
   const zoomForEachPixel = 0.006;
@@ -61,8 +61,8 @@ function controlArena(canvas, view, actions) {
       "+": () => actions.zoom(0.5),
       "=": () => actions.zoom(0.5),
       "-": () => actions.zoom(2),
-      "]": () => view.zoom("offset", 0.5),
-      "[": () => view.zoom("offset", 2),
+      "]": () => actions.zoom(0.5, "offset"),
+      "[": () => actions.zoom(2, "offset"),
       0: () => view.reset(),
       p: actions.showPeak,
       n: () => actions.step(1),

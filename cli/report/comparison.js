@@ -2,11 +2,12 @@ function withInterval({ ratio, low, high }) {
   return ratio.toFixed(2) + (low === undefined ? "" : ` (${low.toFixed(2)}–${high.toFixed(2)})`);
 }
 
-function ratioChart(title, meaning, measure, arms) {
-  const ratioOf = (arm) => arm.against_default?.[measure] ?? { ratio: 1 };
+// `base` is the name of the arm that the ratios are to, and the member that holds them.
+function ratioChart([title, meaning, measure], arms, [base, member] = ["default", "against_default"]) {
+  const ratioOf = (arm) => arm[member]?.[measure] ?? { ratio: 1 };
   const most = Math.min(mostOf(arms.map((arm) => ratioOf(arm).high ?? 1)),
     2 * mostOf(arms.map((arm) => ratioOf(arm).ratio)));
-  return section(title, `${meaning}, over the default's, with its 95% interval. "Same" is within 5% either ` +
+  return section(title, `${meaning}, over that of ${base}, with its 95% interval. "Same" is within 5% either ` +
     'way. "Inconclusive" is too noisy to tell.',
     table(["arm", "", "ratio", "reads as"], arms.map((arm) => {
       const { ratio, low, high, conclusion = "" } = ratioOf(arm);
@@ -50,41 +51,48 @@ function deviationTables({ stats, planned_share: share, outside_c10_bytes: outsi
     table([heading, "deviations"],
       Object.entries(entries).sort((a, b) => b[1] - a[1]).map(([name, count]) => [name, `${count}`]))));
   return section("Deviations", "A deviation is an allocation or a free that a plan did not expect. It " +
-    "changes no result. Memory outside c10, LibTorch's tensor allocator, is beyond any plan.",
+    "changes no result. Growth that is not tensors, such as kernel caches, is beyond any plan.",
     element("p", {}, `${stats.deviations} in ${stats.runs} runs. ${Math.floor(share * 1000) / 10}% of bytes ` +
-      `were planned.${outside === undefined ? "" : ` Outside c10: ${bytes(outside)}.`}`),
+      `were planned.${outside === undefined ? "" : ` Other growth: ${bytes(outside)}.`}`),
     element("div", { className: "columns" },
       counts("reason", stats.deviations_by_reason), counts("operator", stats.deviations_by_operator)));
 }
 
-function methodOf(comparison) {
-  const { inputs, rounds } = comparison;
-  if (comparison.is_program) return `The arms took turns to run the whole program, ${rounds} times each.`;
-  return `Inputs ${inputs.length > 4 ? `from ${inputs.length} files` : inputs.join(" ")}; workers ` +
-    `${comparison.workers}; intra-op threads ${comparison.threads}; LibTorch ${comparison.libtorch}. The arms ` +
-    `took turns for ${rounds} rounds of ${comparison.requests_per_round} requests; processes an arm ` +
-    `${comparison.processes}.`;
+function methodOf({ is_program: isProgram, inputs, libtorch, method }) {
+  if (isProgram) return method;
+  return `The inputs were ${inputs.length > 4 ? `${inputs.length} files` : inputs.join(" ")}, and LibTorch was ` +
+    `${libtorch}. ${method}`;
+}
+
+// The measure that decides the verdict is also shown against the fastest peer.
+function ratioCharts({ is_program: isProgram, speed_measure: deciding, fastest_peer: peer }, arms) {
+  const measures = isProgram
+    ? [["Run time, lower is better", "The time from start to exit", "latency"],
+      ["CPU time, lower is better", "The work of all cores", "cpu_time"]]
+    : [["Latency, lower is better", "A typical request's time", "latency"],
+      ["Throughput, higher is better", "Requests served in a second", "throughput"]];
+  const [title, ...rest] = measures.find(([, , measure]) => measure === deciding);
+  const direct = peer && ratioChart([title.replace(",", " against the fastest peer,"), ...rest], arms,
+    [peer, "against_fastest_peer"]);
+  return [direct ?? "", ...measures.map((measure) => ratioChart(measure, arms))];
 }
 
 function comparisonSections(comparison) {
-  const { advice, verdict, is_program: isProgram } = comparison;
+  const { advice, verdict, next_step: step, next_command: command } = comparison;
   const arms = comparison.arms.filter((arm) => arm.status === "ok");
   const problems = comparison.arms.filter((arm) => arm.problem)
     .map((arm) => `${arm.name} (${arm.status}): ${arm.problem}`);
   const memplan = arms.find((arm) => arm.memplan)?.memplan;
   return [
-    element("p", { className: "verdict" }, element("strong", {}, advice), verdict.slice(advice.length)),
-    ...comparison.requirements.map((one) => element("p", { className: one.outcome },
-      `${one.text} was ${one.outcome}${one.ratio ? `: ${withInterval(one)} of the ${one.against}'s` : ""}.`)),
+    element("div", { className: "verdict" }, element("strong", {}, advice), verdict.slice(advice.length),
+      element("p", { id: "next" }, step, command && element("code", {}, command))),
+    ...comparison.requirements.map((one) => element("p", { className: one.outcome }, `${one.summary}.`)),
+    ...problems.map((text) => element("p", { className: "missed" }, text)),
     timeAgainstMemory(comparison, arms),
     aside(methodOf(comparison)),
-    ...[...problems, ...comparison.notes].map((text) => element("p", {}, text)),
+    ...comparison.notes.map((text) => element("p", {}, text)),
     element("div", { className: "columns" },
-      isProgram ? ratioChart("Run time, lower is better", "The time from start to exit", "latency", arms)
-        : ratioChart("Latency, lower is better", "A typical request's time", "latency", arms),
-      isProgram ? ratioChart("CPU time, lower is better", "The work of all cores", "cpu_time", arms)
-        : ratioChart("Throughput, higher is better", "Requests served in a second", "throughput", arms),
-      memoryChart(comparison, arms), requestTable(comparison, arms)),
+      ...ratioCharts(comparison, arms), memoryChart(comparison, arms), requestTable(comparison, arms)),
     memoryOverTime(comparison, arms),
     memplan ? deviationTables(memplan) : "",
   ];

@@ -50,9 +50,10 @@ const clamp = (value, least, most) => Math.min(Math.max(value, least), most);
 const span = ([from, to]) => to - from;
 const mostOf = (values) => values.reduce((most, value) => Math.max(most, value), 0);
 
+// In powers of 1,024, as the options take them.
 function unitFor(count) {
-  const power = clamp(Math.floor(Math.log10(Math.abs(count) || 1) / 3), 0, 6);
-  return { name: ["B", "kB", "MB", "GB", "TB", "PB", "EB"][power], size: 1000 ** power };
+  const power = clamp(Math.floor(Math.log2(Math.abs(count) || 1) / 10), 0, 6);
+  return { name: ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][power], size: 1024 ** power };
 }
 
 function bytes(count) {
@@ -60,15 +61,16 @@ function bytes(count) {
   return `${Number((count / unit.size).toPrecision(4))} ${unit.name}`;
 }
 
-// About `count` values, a round step apart, with labels in multiples of `unit`.
-function ticks([from, to], count, { leastStep = 0, unit = 1 } = {}) {
-  const rough = Math.max((to - from) / Math.max(count, 1), leastStep) || 1;
+// About `count` values that are round multiples of `unit`, with labels in that unit.
+function ticks(range, count, { leastStep = 0, unit = 1 } = {}) {
+  const [from, to] = range.map((end) => end / unit);
+  const rough = Math.max((to - from) / Math.max(count, 1), leastStep / unit) || 1;
   const power = 10 ** Math.floor(Math.log10(rough));
   const step = power * [1, 2, 5, 10].find((factor) => factor * power >= rough);
-  const decimals = clamp(-Math.floor(Math.log10(step / unit) + 1e-9), 0, 20);
+  const decimals = clamp(-Math.floor(Math.log10(step) + 1e-9), 0, 20);
   const first = Math.ceil(from / step);
   return Array.from({ length: Math.floor(to / step) - first + 1 }, (_, index) => {
-    const value = (first + index) * step + 0;  // The sum turns -0 into 0.
-    return { value, label: (value / unit).toLocaleString("en", { maximumFractionDigits: decimals }) };
+    const units = (first + index) * step + 0;  // The sum turns -0 into 0.
+    return { value: units * unit, label: units.toLocaleString("en", { maximumFractionDigits: decimals }) };
   });
 }

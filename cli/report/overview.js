@@ -1,6 +1,14 @@
 // The pictures of a comparison.
 
-const colourOfArm = (arm) => (arm.memplan ? "var(--own)" : "var(--peer)");
+// Each arm has its own colour, which is the same in every picture. The hues of the arms after the
+// default and memplan are spread evenly, and leave out memplan's blue.
+function colourOfArm(arm, arms) {
+  if (arm.name === "default") return "var(--quiet)";
+  if (arm.name === "memplan") return "var(--own)";
+  const others = arms.filter(({ name }) => name !== "default" && name !== "memplan");
+  const hue = 290 + (270 * (others.indexOf(arm) + 0.5)) / others.length;
+  return `oklch(var(--lightness) 0.15 ${hue % 360})`;
+}
 
 // With several workers, the time that one request adds to the total is what counts.
 function timeOf(arm, { speed_measure: measure, arms: [base] }) {
@@ -18,40 +26,35 @@ function timeAgainstMemory(comparison, arms) {
   const up = comparison.is_program ? { title: "run time, s", range }
     : { title: "time for a request, ms", range, unit: 0.001 };
   const across = byteAxis("peak memory", mostOf(arms.map((arm) => arm.peak_rss_bytes)) * 1.1);
+  const points = arms.map((arm, index) =>
+    ({ name: arm.name, colour: colourOfArm(arm, arms), at: [Math.max(arm.peak_rss_bytes, 0), times[index][0]] }));
   return section("Time against memory", "Each point is an arm: one way to allocate. Lower and further left is " +
-    "better. A line through a point is its 95% interval. The axis of time does not start at zero.",
-    plot("Time against peak memory for each arm", across, up, (x, y, box) => {
-      const points = arms.map((arm, index) =>
-        ({ x: x(Math.max(arm.peak_rss_bytes, 0)), y: y(times[index][0]), name: arm.name }));
-      const marks = points.flatMap((point, index) => {
-        const [y1, y2] = times[index].slice(1).map((time) => clamp(y(time), box.top, box.bottom));
-        const colour = colourOfArm(arms[index]);
-        return [shape("line", { x1: point.x, x2: point.x, y1, y2, stroke: colour, opacity: 0.5, "stroke-width": 2 }),
-          shape("circle", { cx: point.x, cy: point.y, r: 5.5, fill: colour })];
-      });
-      return [...marks, ...namesBeside(points, box)];
-    }));
+    "better. The upright line through a point is the interval of its ratio to the default. The axis of time " +
+    "may not start at zero.",
+    plot("Time against peak memory for each arm", across, up, (x, y, box) =>
+      points.flatMap(({ colour, at: [size, time] }, index) => {
+        const [y1, y2] = times[index].slice(1).map((end) => clamp(y(end), box.top, box.bottom));
+        return [shape("line", { x1: x(size), x2: x(size), y1, y2, stroke: colour, opacity: 0.5, "stroke-width": 2 }),
+          shape("circle", { cx: x(size), cy: y(time), r: 5, fill: colour })];
+      }), points));
 }
 
 function memoryOverTime(comparison, arms) {
-  const dashes = ["", "7 3", "2 3"];
-  const lines = arms.map((arm, index) => ({ arm, points: arm.anonymous_rss_over_time,
-    colour: palette[(index + palette.length - 1) % palette.length],
-    dash: dashes[Math.floor(index / palette.length) % dashes.length] }));
+  const lines = arms.map((arm) => ({ arm, name: arm.name, colour: colourOfArm(arm, arms),
+    points: arm.anonymous_rss_over_time, at: arm.anonymous_rss_over_time.at(-1) ?? [0, 0] }));
   const all = lines.flatMap((line) => line.points);
   const limit = mostOf(arms.map((arm) => arm.memplan?.stats.limit_bytes ?? 0));
-  const across = { title: comparison.is_program ? "seconds" : "seconds spent serving, warm-up included",
+  const across = { title: comparison.is_program ? "seconds" : "seconds of warm-up and serving",
     range: [0, mostOf(all.map(([seconds]) => seconds)) || 1] };
   const up = byteAxis("anonymous RSS", mostOf([limit, ...all.map(([, size]) => size)]));
   return section("Memory over time", "Anonymous RSS is the resident memory that no file backs, weights " +
-    "included. It is what memory_limit counts. These are samples of each arm's last process.",
+    "included. These are samples of each arm's last process.",
     plot("Anonymous resident memory over time for each arm", across, up, (x, y, box) => [
-      ...lines.map(({ arm, points, colour, dash }) => shape("polyline", {
+      ...lines.map(({ arm, points, colour }) => shape("polyline", { class: "curve",
         points: points.map(([seconds, size]) => `${x(seconds)},${y(size)}`).join(" "), fill: "none",
-        stroke: colour, "stroke-width": arm.memplan ? 3 : 1.5, "stroke-dasharray": dash })),
+        stroke: colour, "stroke-width": arm.memplan ? 3 : 1.5 })),
       ...(limit ? [
         shape("line", { x1: box.left, x2: box.right, y1: y(limit), y2: y(limit), stroke: "var(--alarm)",
           "stroke-dasharray": "6 4" }),
-        shape("text", { x: box.left + 6, y: y(limit) - 5 }, `memory_limit, ${bytes(limit)}`)] : [])]),
-    legend(lines.map(({ arm, colour, dash }) => [arm.name + (dash ? " (dashed)" : ""), colour])));
+        shape("text", { x: box.left + 6, y: y(limit) - 5 }, `memory_limit, ${bytes(limit)}`)] : [])], lines));
 }

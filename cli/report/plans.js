@@ -24,28 +24,33 @@ function unpack(plan) {
   return { ...plan, buffers, peak: peakOf(plan.live) };
 }
 
-// [name, bytes] pairs, the largest first.
-function totals(buffers, nameOf) {
+// [key, bytes] pairs, the largest first.
+function totals(buffers, keyOf) {
   const sums = new Map();
-  for (const buffer of buffers) sums.set(nameOf(buffer), (sums.get(nameOf(buffer)) ?? 0) + buffer.size);
+  for (const buffer of buffers) sums.set(keyOf(buffer), (sums.get(keyOf(buffer)) ?? 0) + buffer.size);
   return [...sums].sort((a, b) => b[1] - a[1]);
 }
 
-function peakTables(plan) {
+function peakTables(plan, chart) {
   const { time, size: peak } = plan.peak;
   const live = plan.buffers.flatMap((buffer) => buffer.pieces
     .filter(([lower, upper]) => lower <= time && time < upper)
-    .map(([, , from, to]) => ({ ...buffer, size: to - from })));
-  const named = (field) => plan.buffers.some((buffer) => buffer[field]);
-  const groups = [["operator", "op"], ["module", "module"], ["buffer", "id"]];
-  return groups.filter(([, field]) => named(field)).map(([heading, field]) => {
-    const rows = totals(live, (buffer) => buffer[field] || "(unnamed)");
-    const rest = rows.splice(10);
+    .map(([, , from, to]) => ({ buffer, size: to - from })));
+  const peakTable = (heading, keyOf, cellFor = (key) => key || "(unnamed)") => {
+    const sums = totals(live, ({ buffer }) => keyOf(buffer));
+    const rest = sums.splice(10);
+    const rows = sums.map(([key, size]) => [cellFor(key), size]);
     if (rest.length) rows.push([`${rest.length} more`, rest.reduce((sum, row) => sum + row[1], 0)]);
     return section(`The peak by ${heading}`, `The ${bytes(peak)} that are live at time ${time}.`,
-      table([heading, "", "bytes"],
-        rows.map(([name, size]) => [name, bar(size, peak, { marked: true }), bytes(size)])));
-  });
+      table([heading, "", "bytes"], rows.map(([cell, size]) => [cell, bar(size, peak, { marked: true }), bytes(size)])));
+  };
+  const linkTo = (buffer) => element("button", { onclick: () => chart.show(buffer), title: "Show it in the chart" },
+    [buffer.op, buffer.module && `in ${buffer.module}`, `(buffer ${buffer.id})`].filter(Boolean).join(" "));
+  return [
+    ...[["operator", "op"], ["module", "module"]]
+      .filter(([, field]) => plan.buffers.some((buffer) => buffer[field]))
+      .map(([heading, field]) => peakTable(heading, (buffer) => buffer[field])),
+    peakTable("buffer", (buffer) => buffer, linkTo)];
 }
 
 function strategyTable({ strategies, bound }) {
@@ -70,7 +75,7 @@ function showPlan(packed, holder) {
       `of ${bytes(plan.bound)}.${plan.inputs && ` Inputs: ${plan.inputs}.`}`),
     legend([...colours, ...(operators.length > colours.size ? [["other", otherColour]] : [])]),
     ...chart.nodes,
-    element("div", { className: "columns", id: "peak" }, ...peakTables(plan), strategyTable(plan)));
+    element("div", { className: "columns", id: "peak" }, ...peakTables(plan, chart), strategyTable(plan)));
   chart.draw();
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <csignal>
 #include <iostream>
 
 #include "base/range.h"
@@ -31,8 +32,8 @@ constexpr int requests_in_round = 24;
 constexpr std::uint64_t level_growth_bytes = 1 << 20;
 constexpr std::chrono::seconds max_time_to_level{20};
 
-// The first worker also fills the shared caches, so only further ones show what each adds.
-constexpr int added_workers = 2;
+// The first thread also fills the shared caches, so only further ones show what each adds.
+constexpr int added_threads = 2;
 
 // A "share" is a place along all the ranges at once. It is 0 at their low ends and 1 at their high
 // ends, and values grow by equal factors in between. From -1 to 0 it lies below the ranges.
@@ -84,7 +85,7 @@ std::uint64_t growth(std::uint64_t before, std::uint64_t after) {
 
 }  // namespace
 
-Survey::Survey(const Job& job, const Variables& options)
+Survey::Survey(const Job& job, const Variables& options, bool measures_forks)
     : job_(job), requests_(job), worker_(job, options) {
   progress_.start_stage("loading " + job.model);
   check_resident_is_known();
@@ -93,20 +94,41 @@ Survey::Survey(const Job& job, const Variables& options)
   worker_.ask({{"do", "load"}});
   worker_.ask({{"do", "enable"}, {"afresh", true}});
   const Resident loaded = resident();
+  if (measures_forks) {
+    footprint_.shared_by_forks = growth(bytes_that_a_fork_copies(), loaded.anonymous_bytes);
+  }
   if (has_ranges()) small_share_ = find_largest_small_share();
   // The search's shapes may be far from those that are served, so nothing is learned from them.
   worker_.ask({{"do", "enable"}, {"afresh", true}});
-  const Resident one_worker = serve_until_level("learning sizes", 1);
-  const Resident more_workers = serve_until_level("adding workers", 1 + added_workers);
+  const Resident one_thread = serve_until_level("learning sizes", 1);
+  const Resident more_threads = serve_until_level("adding threads", 1 + added_threads);
 
-  footprint_.libraries = before_loading + more_workers.bytes - more_workers.anonymous_bytes;
-  footprint_.weights = growth(before_loading, loaded.anonymous_bytes);
-  footprint_.each_worker =
-      growth(one_worker.anonymous_bytes, more_workers.anonymous_bytes) / added_workers;
+  footprint_.mapped_files = more_threads.bytes - more_threads.anonymous_bytes;
+  const std::uint64_t with_model = loaded.anonymous_bytes + footprint_.mapped_files;
+  const std::uint64_t loading = growth(before_loading, loaded.anonymous_bytes);
+  // An eager model's file imports what it likes, so only its tensors tell what its weights take.
+  footprint_.weights =
+      job.function.empty()
+          ? loading
+          : std::min(with_model, worker_.ask({{"do", "weigh"}})["bytes"].get<std::uint64_t>());
+  footprint_.imports = growth(footprint_.weights, loading);
+  footprint_.libraries = with_model - footprint_.weights;
+  footprint_.each_thread =
+      growth(one_thread.anonymous_bytes, more_threads.anonymous_bytes) / added_threads;
   footprint_.kernel_caches =
-      growth(loaded.anonymous_bytes + footprint_.each_worker, one_worker.anonymous_bytes);
+      growth(loaded.anonymous_bytes + footprint_.each_thread, one_thread.anonymous_bytes);
   progress_.erase();
   std::cerr << worker_.take_printed();
+}
+
+// Only Python writes to what it has loaded, as it counts references and collects garbage.
+std::uint64_t Survey::bytes_that_a_fork_copies() {
+  if (job_.function.empty()) return 0;
+  const pid_t child = worker_.ask({{"do", "fork"}})["pid"];
+  const std::uint64_t copied = read_figure(folder_of(child) / "smaps_rollup", "Private_Dirty:")
+                                   .value_or(read_resident(folder_of(child)).anonymous_bytes);
+  kill(child, SIGKILL);
+  return copied;
 }
 
 Request Survey::largest_small_request(double share) const {
@@ -153,7 +175,7 @@ Resident Survey::serve_until_level(const std::string& purpose, int threads) {
   progress_.start_stage(purpose);
   const auto deadline = std::chrono::steady_clock::now() + max_time_to_level;
   const std::size_t count = has_ranges() ? requests_in_round
-                                         : (slow_first_runs + 1) * (added_workers + 1) *
+                                         : (slow_first_runs + 1) * (added_threads + 1) *
                                                std::max<std::size_t>(job_.input_files.size(), 1);
   const RangeMap small_part = [&](Dim dim) { return small_part_of(dim, small_share_); };
   for (Resident before = resident();;) {
@@ -163,7 +185,7 @@ Resident Survey::serve_until_level(const std::string& purpose, int threads) {
     }
     const Resident after = resident();
     progress_.update(purpose + ": " + std::to_string(served_) + " requests, " +
-                     megabytes(static_cast<double>(after.bytes)) + " resident");
+                     bytes_as_text(static_cast<double>(after.bytes)) + " resident");
     if (growth(before.anonymous_bytes, after.anonymous_bytes) < level_growth_bytes) return after;
     if (std::chrono::steady_clock::now() > deadline) {
       footprint_.has_levelled_off = false;

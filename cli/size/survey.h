@@ -18,9 +18,13 @@ class Survey {
   /// Resident bytes that do not depend on the request.
   struct Footprint {
     std::uint64_t libraries = 0;
+    std::uint64_t imports = 0;  ///< The part of the libraries that an eager model's file brought.
     std::uint64_t weights = 0;
     std::uint64_t kernel_caches = 0;
-    std::uint64_t each_worker = 0;
+    std::uint64_t each_thread = 0;
+    std::uint64_t mapped_files = 0;  ///< The part of all the above that processes always share.
+    /// What they also share if they are forked after loading.
+    std::uint64_t shared_by_forks = 0;
     bool has_levelled_off = true;
   };
 
@@ -30,7 +34,7 @@ class Survey {
   };
 
   /// Throws Error if the model cannot be loaded, or fails on a request within the ranges.
-  Survey(const Job& job, const Variables& options);
+  Survey(const Job& job, const Variables& options, bool measures_forks);
 
   const Job& job() const { return job_; }
   const Footprint& footprint() const { return footprint_; }
@@ -48,6 +52,7 @@ class Survey {
   std::optional<double> serve_one(const Request& request, int thread);
   double find_largest_small_share();
   Resident resident();
+  std::uint64_t bytes_that_a_fork_copies();
   Resident serve_until_level(const std::string& purpose, int threads);
 
   const Job job_;

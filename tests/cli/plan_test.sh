@@ -36,6 +36,8 @@ printf 'id,lower,upper,size,alignment\na,0,2,3,4\nb,1,3,3,4\n' >tight.csv
 expect 2 "proven impossible: any plan needs at least 7" plan tight.csv --capacity 6 -o none.csv
 expect 3 "ran out of time" plan tight.csv --capacity 6 --time-limit 0 -o none.csv
 expect 0 "peak 7 bytes" plan tight.csv --capacity 1KiB -o plan.csv
+printf 'id,lower,upper,size\na,0,1,1024\n' >kibibyte.csv
+expect 0 "peak 1024 bytes" plan kibibyte.csv --capacity 1K -o plan.csv
 
 expect 1 "choose from suite" plan tight.csv --strategy best -o none.csv
 expect 1 "time limit" plan tight.csv --time-limit=-1 -o none.csv
@@ -61,6 +63,11 @@ sed -E 's/\["a",[0-9]+/["a",17592186044416/' "$fixtures/trace_v1.json" >wide.jso
   expect 1 "larger than the limit" plan huge.csv -o none.csv
   expect 1 "levels of nesting" plan deep.json -o none.csv
   expect 1 "limit" plan wide.json -o none.csv
+)
+awk 'BEGIN { print "id,lower,upper,size"; for (i = 0; i < 1000000; i++) print i "," i "," i + 9 ",64" }' >many.csv
+(
+  ulimit -v 100000
+  expect 1 "ran out of memory" plan many.csv -o none.csv
 )
 
 # Ctrl-C during a search that cannot end: alignment puts the bound out of reach, among too many

@@ -42,5 +42,21 @@ def picky():
     return Picky()
 
 
+class TakesADict(torch.nn.Module):
+    def forward(self, batch):
+        return batch.get("image") + 1
+
+
+def takes_a_dict():
+    return TakesADict()
+
+
+def with_a_heavy_import():
+    """It has 32 MiB of weights, used twice, and leaves 48 MiB of something else behind."""
+    with_a_heavy_import.table = b"x" * (48 << 20)
+    layer = torch.nn.Linear(4096, 2048, bias=False)
+    return torch.nn.Sequential(layer, torch.nn.ConstantPad1d((0, 2048), 0), layer)
+
+
 def not_a_module():
     return len

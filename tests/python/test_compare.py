@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import sys
 from pathlib import Path
 
@@ -36,7 +37,7 @@ def test_a_seed_gives_every_kind_of_model_the_same_shapes_and_values(tmp_path):
     def first_failure(model, seed):
         inputs = ("--input", "1..500,2..90", "--input", "int64:1..500", "--seed", seed)
         printed = cli("compare", model, *inputs, *QUICK, status=1).stderr
-        return re.search(r"inputs (\d+),(\d+) int64:\1: .*saw (.*)", printed).groups()
+        return re.search(r"inputs (\d+),(\d+) int64:\1: .*saw (\S+ and \d+)", printed).groups()
 
     scripted = first_failure(tmp_path / "model.pt", 5)
     assert scripted == first_failure(f"{EAGER}:picky", 5) != first_failure(tmp_path / "model.pt", 6)
@@ -82,6 +83,8 @@ def test_saved_requests_by_folder_by_pattern_and_by_name(tmp_path, kind):
         (f"compare {EAGER} --input 1", "name the function"),
         (f"trace {EAGER}:not_a_module --input 1 -o t.json", "not a torch.nn.Module"),
         (f"trace {EAGER}:classifier --input 1,4,9,9 -o t.json", "failed on the inputs 1,4,9,9"),
+        (f"size {EAGER}:takes_a_dict --input 1..9 --memory 1G", "use --inputs"),
+        ("size model.pt --input 1", "--workers N"),
         ("trace model.pt --inputs named.pt -o t.json", "needs the argument 'image'"),
         ("trace model.pt --inputs empty -o t.json", "holds no request"),
         ("trace model.pt --input 1 -o model.pt", "would replace"),
@@ -129,16 +132,73 @@ def test_a_requirement_fails_only_if_its_whole_interval_misses(model, tmp_path):
         assert outcomes("peak_rss<=1", status=status, more=baseline)[0] == [expected]
 
 
-def test_it_adds_rounds_while_it_cannot_tell():
-    text = "echo $$; sleep 0.0$((RANDOM % 5))"
-    flags = ("--against", "default", "--require", "default-again:peak_rss<=1", "--rounds", 2)
-    for budget, has_added in ((0, False), (3, True)):
-        # Equal arms may well be told apart by chance, which ends the rounds.
-        command = ("compare", *flags, "--time-budget", budget, "--", "bash", "-c", text)
-        printed = cli(*command, status=(0, 4)).stdout
-        is_decided = "was met" in printed or "was missed" in printed
-        assert (": 2 runs in each arm" not in printed) == has_added or is_decided
-        assert "not comparable" in printed
+def test_it_adds_rounds_while_it_cannot_tell(tmp_path):
+    """Every run makes about as many page faults, and the baseline varies far more than that."""
+
+    def results_of(*flags):
+        flags = ("--against", "default", "--rounds", 2, "--json", tmp_path / "out.json", *flags)
+        cli("compare", *flags, "--", "sh", "-c", "echo $$")
+        return json.loads((tmp_path / "out.json").read_text())
+
+    earlier = results_of()
+    assert (earlier["rounds"], earlier["error_rate"]) == (2, 0.05)
+    assert earlier["arms"][1]["outputs"] == "not comparable"
+    earlier["arms"][1]["samples"]["faults"] = [1, 1000]
+    (tmp_path / "earlier.json").write_text(json.dumps(earlier))
+    undecidable = ("--require", "faults<=1", "--baseline", tmp_path / "earlier.json")
+    results = results_of(*undecidable, "--time-budget", 2)
+    assert results["requirements"][0]["outcome"] == "inconclusive"
+    assert (results["rounds"] > 2, results["error_rate"] < 0.01) == (True, True)
+    assert results_of("--require", "faults<=1e30", "--time-budget", 60)["rounds"] == 2
+
+
+def test_the_verdict_shows_the_ratio_that_decides_and_a_command_to_run(model, tmp_path):
+    word = "it's $HOME; a=b"
+    flags = ("--against", "tcmalloc,jemalloc-tuned", "--memory-limit", "80%", "--rounds", 2)
+    cli("compare", *flags, "--json", tmp_path / "out.json", "--", "echo", word)
+    arms = json.loads((tmp_path / "out.json").read_text())["arms"]
+    words = ["MEMPLAN_MEMORY_LIMIT=80%", "memplan", "exec", "--", "echo", word]
+    assert shlex.split(arms[1]["command"]) == words
+    assert run("sh", "-c", arms[3]["command"]).stdout == word + "\n"
+    assert re.match(r"LD_PRELOAD=\S+jemalloc\S+ MALLOC_CONF=dirty", arms[3]["command"])
+
+    flags = ("--against", "tcmalloc,jemalloc", "--json", tmp_path / "out.json")
+    printed = cli("compare", model, *IMAGES, *QUICK, *flags)
+    results = json.loads((tmp_path / "out.json").read_text())
+    arms, peer = {arm["name"]: arm for arm in results["arms"]}, results["fastest_peer"]
+    [other] = {"tcmalloc", "jemalloc"} - {peer}
+    for name in "memplan", other:
+        ratio = arms[name]["against_fastest_peer"]["latency"]
+        figure = "{ratio:.2f} ({low:.2f}-{high:.2f})".format(**ratio)
+        assert re.search(rf"^{name} .* {re.escape(figure)}$", printed.stdout, re.MULTILINE)
+        if name == "memplan":
+            assert f"is {figure} times that of {peer}" in results["verdict"]
+    is_tie = ratio["low"] <= 1 <= ratio["high"]
+    assert (f"tie in speed with {peer}, the fastest peer: {other}" in results["verdict"]) == is_tie
+    assert results["next_step"] in printed.stdout
+    assert "memplan: rounds 1 to 3\n" in printed.stderr
+    assert not re.search(r"\d [kMG]B", printed.stdout)
+
+
+def test_size_tells_imports_from_weights_and_sizes_a_container(tmp_path):
+    question = (f"{EAGER}:with_a_heavy_import", "--input", "64,4096", "--workers", 4)
+    printed = cli("size", *question, "--json", tmp_path / "size.json").stdout
+    answer = json.loads((tmp_path / "size.json").read_text())
+    assert answer["weight_bytes"] == 32 << 20
+    assert answer["import_bytes"] == pytest.approx(48 << 20, abs=8 << 20)
+    service = answer["service"]
+    spawned, forked = service["spawned"], service["forked"]
+    assert spawned["idle_bytes"] > 4 * (80 << 20) + answer["process_bytes"] / 4
+    assert answer["process_bytes"] < forked["idle_bytes"] < spawned["idle_bytes"] - 3 * (80 << 20)
+    for sizes in spawned, forked:
+        for key, requests in ("container_bytes", 1.5), ("container_bytes_without_waits", 4):
+            need = sizes["idle_bytes"] + requests * service["request_bytes"]
+            assert 0 <= sizes[key] * 0.8 - need < 1 << 20
+            assert f" {sizes[key] >> 20} MiB" in printed
+    assert 'memory_limit="80%"' in printed
+    assert re.search(r"weights +32\.0 MiB", printed)
+    for stored in ROOT.glob("tests/fixtures/size_v*.json"):
+        assert json.loads(stored.read_text()).keys() <= answer.keys()
 
 
 def test_a_whole_program_counts_all_its_processes(tmp_path):

@@ -3,7 +3,10 @@ import re
 import signal
 import subprocess
 import sys
+import time
+from pathlib import Path
 
+import pytest
 from support import BIN, cli, run
 
 TWO_MODELS = """
@@ -64,6 +67,59 @@ def test_signals_pass_both_ways():
         assert process.wait() == -signal.SIGTERM
 
 
+COUNTS_SIGNALS = """
+import signal
+wanted = {signal.SIGRTMIN, signal.SIGRTMIN + 1}  # These queue, so none is merged with another.
+signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
+while True:
+    print("ready", flush=True)
+    count = 0
+    while signal.sigwait(wanted) == signal.SIGRTMIN:
+        count += 1
+    print(count)
+"""
+
+
+def children_of(pid):
+    return [int(word) for word in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def test_a_signal_arrives_once_however_it_is_sent():
+    command = [BIN / "memplan", "exec", "--", sys.executable, "-c", COUNTS_SIGNALS]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) as process:
+
+        def by_name(pid, number):
+            for one in [*reversed(children_of(pid)[1:]), pid]:
+                os.kill(one, number)
+
+        wait_until(lambda: len(children_of(process.pid)) == 3)
+        counts = []
+        for send in os.killpg, os.kill, by_name, os.killpg:
+            process.stdout.readline()
+            send(process.pid, signal.SIGRTMIN)
+            process.send_signal(signal.SIGRTMIN + 1)
+            counts.append(int(process.stdout.readline()))
+        process.terminate()
+    assert counts == [1, 1, 1, 1]
+
+
+def test_as_the_first_process_it_reaps_orphans_and_reports_a_kill():
+    namespace = ("unshare", "--map-root-user", "--pid", "--fork")
+    if subprocess.run([*namespace, "true"], capture_output=True).returncode != 0:
+        pytest.skip("needs PID namespaces")
+    # A zombie can still be signalled, so the loop ends only once the orphan has been reaped.
+    text = """orphan=$(sleep 0.1 >/dev/null & echo $!)
+        for _ in $(seq 200); do kill -0 $orphan 2>/dev/null || kill -KILL $$; sleep 0.05; done"""
+    run(*namespace, BIN / "memplan", "exec", "--", "sh", "-c", text, status=128 + signal.SIGKILL)
+
+
 def test_another_libtorch_is_left_alone(tmp_path):
     compiler = os.environ.get("CXX", "c++")
     (tmp_path / "c10.cpp").write_text("namespace c10 { void* GetCPUAllocator() { return 0; } }")
@@ -108,6 +164,53 @@ if __name__ == "__main__":
     [line] = result.stderr.splitlines()
     assert line.startswith("memplan: Net.forward: 2000 runs in 3 processes")
     assert "(100.0% lately)" in line
+
+
+def test_recycled_workers_leave_no_files_and_are_counted_once(tmp_path):
+    text = EAGER + """
+import glob, os, time
+def files(variable):
+    return len(glob.glob(os.environ[variable] + "/memplan-stats-*"))
+for _ in range(12):
+    if os.fork() == 0:
+        serve(3)
+        os._exit(0)
+    os.wait()
+deadline = time.monotonic() + 30
+while files("MEMPLAN_EXEC_REPORT") and time.monotonic() < deadline:
+    time.sleep(0.05)
+print(files("MEMPLAN_EXEC_REPORT"), files("PROMETHEUS_MULTIPROC_DIR"))
+"""  # fmt: skip
+    result = cli("exec", "--", sys.executable, "-c", text, PROMETHEUS_MULTIPROC_DIR=str(tmp_path))
+    assert result.stdout == "0 1\n"
+    assert "Net.forward: 36 runs in 12 processes" in result.stderr
+
+
+def test_the_multiprocess_endpoint_has_each_metric_once_though_a_pid_is_reused(tmp_path):
+    """The copies are what earlier processes with this pid would have left."""
+    pytest.importorskip("prometheus_client")
+    text = "import memplan" + EAGER + """
+import os, pathlib, struct
+from prometheus_client import REGISTRY, CollectorRegistry, generate_latest, multiprocess
+endpoint, explicit, other = CollectorRegistry(), CollectorRegistry(), CollectorRegistry()
+for registry in endpoint, explicit:
+    multiprocess.MultiProcessCollector(registry)
+for registry in REGISTRY, explicit:
+    registry.register(memplan.MetricsCollector())
+memplan.enable(model)
+serve(2)
+[own] = pathlib.Path(os.environ["PROMETHEUS_MULTIPROC_DIR"]).glob("memplan-stats-*")
+for name, start in ("earlier", 1), ("unknown", 0):
+    content = own.read_bytes()[:-16] + struct.pack("qq", start, 1)
+    own.with_name(f"memplan-stats-{name}").write_bytes(content)
+serve(3)
+for registry in endpoint, explicit, other:
+    lines = generate_latest(registry).decode().splitlines()
+    print([line.split()[-1] for line in lines if line.startswith("memplan_runs_total")])
+"""  # fmt: skip
+    printed = run(sys.executable, "-c", text, PROMETHEUS_MULTIPROC_DIR=str(tmp_path)).stdout
+    assert printed.splitlines() == ["['5.0']", "['5.0']", "[]"]
+    assert not (tmp_path / "memplan-stats-earlier").exists()
 
 
 def test_the_summary_survives_sigterm_and_the_users_sitecustomize_runs(tmp_path):

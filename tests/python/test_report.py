@@ -1,3 +1,4 @@
+import itertools
 import json
 import re
 
@@ -20,7 +21,9 @@ def browser(tmp_path_factory):
 @pytest.fixture(scope="module")
 def comparison(model, tmp_path_factory):
     page = tmp_path_factory.mktemp("comparison") / "page.html"
-    flags = ("--against", "tcmalloc,default", "--memory-limit", "1G", "--warm-up", 40)
+    peers = "tcmalloc,default,jemalloc,glibc-tuned,libtorch-huge,memplan+tcmalloc,/no/such.so"
+    flags = ("--against", peers, "--memory-limit", "1G", "--warm-up", 40)
+    flags += ("--require", "peak_rss<=1000")
     cli("compare", model, "--input", "1..2,3,32..96,32..96", *QUICK, *flags, "--html", page)
     return page
 
@@ -54,10 +57,91 @@ def test_a_comparison_leads_with_its_verdict_and_explains_its_terms(browser, com
     picture = browser.value("document.querySelector('svg').textContent")
     assert all(name in picture for name in ("default", "memplan", "tcmalloc", "peak memory"))
     text = browser.text()
-    for words in ("too noisy to tell", "Memory over time", "memory_limit, 1.074 GB", "each shape"):
+    for words in ("too noisy to tell", "Memory over time", "memory_limit, 1 GiB", "each shape"):
         assert words in text
     assert all(words in text for words in ("Deviations", "aten::conv2d", "The peak by module"))
-    assert not re.search(r"\btie\b|grows by|undefined|NaN", text)
+    assert not re.search(r"\btie\b(?! in speed)|grows by|undefined|NaN|c10|\d [kMG]B", text)
+    assert "Latency against the fastest peer" in text
+    assert browser.text(".met").startswith("peak_rss<=1000 was met")
+    assert browser.text(".missed").startswith("/no/such.so (missing)")
+    assert browser.text("#next")
+
+
+def test_pages_with_a_failed_arm_or_a_whole_program_open(browser, model, tmp_path):
+    page = tmp_path / "page.html"
+    flags = ("--input", "1,3,32,32", *QUICK, "--memory-limit", "1M", "--require", "p99<1")
+    cli("compare", model, *flags, "--against", "tcmalloc", "--html", page, status=1)
+    browser.open(page, width=390)
+    assert "memplan's arm failed" in browser.text(".verdict")
+    assert browser.text(".missed").startswith("memplan (failed)")
+    assert "p99<1 was not measured" in browser.text()
+    assert not re.search("undefined|NaN", browser.text())
+    flags = ("--against", "tcmalloc", "--rounds", 2, "--html", page)
+    cli("compare", *flags, "--", "echo", HOSTILE)
+    browser.open(page, width=390)
+    text = browser.text()
+    assert all(words in text for words in (HOSTILE, "Run time", "2 times", "no shared LibTorch"))
+    assert not re.search("undefined|NaN", text)
+    assert browser.value("document.images.length") == 0
+
+
+def test_on_a_phone_every_point_and_line_has_its_own_name_and_colour(browser, comparison):
+    browser.open(comparison, width=390)
+    for index, (marks, paint) in enumerate((("circle", "fill"), (".curve", "stroke"))):
+
+        def each(selector, reading, svg=f"document.querySelectorAll('svg')[{index}]"):
+            return browser.value(f"[...{svg}.querySelectorAll('{selector}')].map((n) => {reading})")
+
+        boxes = each(".name", "n.getBoundingClientRect().toJSON()")
+        assert len(boxes) == 8
+        assert max(box["right"] for box in boxes) <= browser.box("svg")["right"]
+        assert all(upper["bottom"] <= lower["top"] for upper, lower in itertools.pairwise(boxes))
+        assert max(each(marks, "n.getBoundingClientRect().right")) < boxes[0]["left"]
+        end = "n.points ? [...n.points].at(-1).y : n.cy.baseVal.value"
+        places = dict(each(marks, f"[getComputedStyle(n).{paint}, {end}]"))
+        starts = each(".leader", "n.points[0].y")
+        assert len(places) == 8
+        assert [places[colour] for colour in each(".name", "getComputedStyle(n).fill")] == starts
+
+
+def test_the_tip_follows_the_view_and_a_zoom_keeps_the_chosen_buffer(browser, steps):
+    browser.open(steps)
+    browser.press("p")
+    x, y = low_point(browser)
+    browser.mouse("Moved", x, y)
+    before = browser.text("#tip")
+    browser.press(ARROW_RIGHT)
+    assert "aten::add" in before != browser.text("#tip")
+    browser.press("0")
+    browser.mouse("Pressed", x + 400, y, button="left", clickCount=1)
+    browser.mouse("Released", x + 400, y, button="left")
+    chosen = int(re.search(r"block(\d+)", browser.text("#reading"))[1])
+    for _ in range(6):
+        browser.click("Zoom in")
+    start, end = browser.view()["time"]
+    assert 170 < start < chosen < end
+
+
+def test_a_tap_takes_the_nearest_buffer_and_brings_its_details_into_view(browser, steps):
+    browser.open(steps, width=390)
+    browser.press("p")
+    box = browser.box("canvas", scroll="end")
+    # The tall buffer fills the 21st of 40 columns, and the others' top is at a third of the height.
+    x = box["left"] + 62 + (box["width"] - 72) * 0.5
+    y = box["bottom"] - 38 - (box["height"] - 58) / 3 / 1.04
+    browser.press("nnn")
+    browser.box("canvas", scroll="end")
+    browser.touch([(x + 7, y - 11)])
+    assert "aten::mm" in browser.text("#reading")
+    assert browser.box("#reading")["bottom"] <= 801
+
+
+def test_the_peaks_buffers_are_named_and_lead_to_the_chart(browser, steps):
+    browser.open(steps, width=390)
+    browser.click("aten::add in block170 (buffer 170)")
+    assert "block170" in browser.text("#reading")
+    assert length_of(browser) == 40
+    assert -1 <= browser.box("canvas")["top"] < browser.box("#reading")["bottom"] <= 800
 
 
 def test_the_picker_names_shapes_and_agrees_with_the_chart_after_back(browser, comparison, steps):
@@ -155,7 +239,7 @@ def test_axes_are_round_and_titled_and_bars_are_true(browser, steps):
         times = [tick["label"] for tick in axes["times"]]
         assert len(set(times)) == len(times) > 1
         assert [tick["label"] for tick in axes["offsets"]] == ["0", "1", "2", "3"]
-        assert axes["title"].endswith("MB")
+        assert axes["title"].endswith("MiB")
     assert browser.value("document.querySelector('.cut').closest('tr').innerText").startswith(
         "naive"
     )

@@ -18,6 +18,11 @@ inline constexpr const char* metrics_folder_variable = "PROMETHEUS_MULTIPROC_DIR
 /// A child of fork() gets a file of its own, and counts from zero. Thread-safe.
 class SharedStatsFile {
  public:
+  struct Statuses {
+    std::vector<ModelStatus> live;  ///< At most one for each label and process.
+    std::vector<ModelStatus> ended;
+  };
+
   SharedStatsFile(std::filesystem::path folder, std::string label, Log log);
   SharedStatsFile(const SharedStatsFile&) = delete;
   SharedStatsFile& operator=(const SharedStatsFile&) = delete;
@@ -27,8 +32,8 @@ class SharedStatsFile {
   void post(const Stats& stats, const std::vector<Finding>* findings);
   bool is_in_use() const;
 
-  /// With `only_live`, it removes those whose model or process has gone.
-  static std::vector<ModelStatus> read_all(const std::filesystem::path& folder, bool only_live);
+  /// Reads all the files in a folder, and removes those whose model or process has ended.
+  static Statuses collect(const std::filesystem::path& folder);
 
  private:
   struct Page;

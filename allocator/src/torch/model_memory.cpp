@@ -159,7 +159,7 @@ detail::RequestHandle::RequestHandle(ModelMemory& memory, const std::string& nam
 std::string prometheus_metrics() {
   const char* const folder = std::getenv(detail::metrics_folder_variable);
   return detail::format_metrics(folder != nullptr && *folder != '\0'
-                                    ? detail::SharedStatsFile::read_all(folder, true)
+                                    ? detail::SharedStatsFile::collect(folder).live
                                     : detail::process_runtime().models.statuses());
 }
 

@@ -1,7 +1,10 @@
 """Reads a job and its orders, and replies to each."""
 
+import gc
 import json
+import os
 import resource
+import signal
 import sys
 import threading
 import time
@@ -129,6 +132,21 @@ class Worker:
 
     def trim(self) -> None:
         self._memory.trim()
+
+    def weigh(self) -> Reply:
+        """The state has quantised weights too. Tied weights count once."""
+        tensors = tensors_in([self._model.state_dict(), *self._model.buffers()])
+        dense = (one.untyped_storage() for one in tensors if one.layout == torch.strided)
+        return {"bytes": sum({one.data_ptr(): one.nbytes() for one in dense}.values())}
+
+    def fork(self) -> Reply:
+        """A collection writes to Python's objects, so the child gets copies of their pages."""
+        if (child := os.fork()) == 0:
+            gc.collect()
+            os.kill(os.getpid(), signal.SIGSTOP)
+            os._exit(0)
+        os.waitpid(child, os.WUNTRACED)
+        return {"pid": child}
 
 
 def main() -> None:
