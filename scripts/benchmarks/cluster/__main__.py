@@ -53,7 +53,9 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=4, help="of each worker")
     parser.add_argument("--dask-limit", type=int, default=0, help="bytes for each worker")
     parser.add_argument("--limit", type=int, default=0, help="enable memplan, with these bytes")
-    parser.add_argument("--seconds", type=float, default=15, help="after which the job is given up")
+    parser.add_argument(
+        "--seconds", type=float, default=120, help="after which the job is given up"
+    )
     arguments = parser.parse_args()
     with (
         tempfile.TemporaryDirectory() as folder,

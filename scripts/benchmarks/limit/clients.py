@@ -12,8 +12,8 @@ CLIENTS = 32
 class RemoteError(Exception):
     """A failure that a server has told its client of."""
 
-    def __init__(self, reason: str) -> None:
-        super().__init__(reason)
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
         self.reason = reason
 
 
@@ -47,6 +47,7 @@ def after_a_refusal(serve: Callable[[Any], int], impossible: Any, small: Any) ->
         serve(impossible)
     except Exception as error:
         if name_of(error) != "too_large":
+            print(f"the impossible request failed: {error}", file=sys.stderr)
             return f"WRONG ERROR: {name_of(error)}"
     else:
         return "NOT REFUSED"

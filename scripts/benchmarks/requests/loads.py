@@ -48,7 +48,7 @@ class Load(ABC):
 
 
 class Greedy(Load):
-    """A small Llama continues prompts by 8 to 16 tokens. It has no line for memplan."""
+    """A small Llama continues prompts by 4 to 12 tokens. It has no line for memplan."""
 
     prompts, beams = Source("", 140, 1400), 1
 
@@ -56,12 +56,12 @@ class Greedy(Load):
         self.models = [llama()]
         self.models[0].set_attn_implementation("eager")
         self.models[0].generation_config.eos_token_id = None
-        self.sizes, self.impossible = self.prompts.sizes(96), 3 * self.prompts.largest
+        self.sizes, self.impossible = self.prompts.sizes(64), 3 * self.prompts.largest
         (self._tokens,) = tokens(1, self.impossible)
 
     def generate(self, size: int, **more: Any) -> Any:
         prompt = self._tokens[:, :size]
-        settings = {"max_new_tokens": 8 + size % 9, "num_beams": self.beams, "do_sample": False}
+        settings = {"max_new_tokens": 4 + size % 9, "num_beams": self.beams, "do_sample": False}
         return self.models[0].generate(prompt, **settings, **more)
 
     def serve(self, size: int) -> int:
@@ -152,7 +152,7 @@ class Chain(Load):
 
     def __init__(self, zoo: Path) -> None:
         self.models = [torch.jit.load(zoo / file) for file in (SEGMENTER, VISION.file)]
-        self.sizes, self.impossible = VISION.sizes(160), 3 * VISION.largest
+        self.sizes, self.impossible = VISION.sizes(96), 3 * VISION.largest
         self._values = VISION.values()
 
     def serve(self, size: int) -> int:
@@ -188,7 +188,7 @@ class AsyncServer(Load):
             async with self.request(length):
                 reply = str(await asyncio.to_thread(self._encode, length))
         except Exception as error:
-            reply = name_of(error)
+            reply = f"{name_of(error)} {error}"
         writer.write(reply.encode())
         writer.close()
 
@@ -198,7 +198,7 @@ class AsyncServer(Load):
             with connection.makefile() as replies:
                 reply = replies.read()
         if not reply.isdigit():
-            raise RemoteError(reply)
+            raise RemoteError(*reply.split(" ", 1))
         return int(reply)
 
 

@@ -41,4 +41,4 @@ def classify(batch: int, height: int, width: int) -> int:
         with semaphore(), torch.no_grad():
             return zlib.crc32(model(images).numpy().data)
     except torch.OutOfMemoryError as error:
-        raise HTTPException(503, name_of(error)) from None
+        raise HTTPException(503, [name_of(error), str(error)]) from None

@@ -20,7 +20,7 @@ class GroupMemory:
     """
 
     def __init__(self, group: int) -> None:
-        self._group = group
+        self.group = group
         self._others: dict[Path, int] = {}  # For each process, its PSS less its anonymous memory.
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._follow)
@@ -31,7 +31,7 @@ class GroupMemory:
         self._others.clear()
         for folder in Path("/proc").glob("[0-9]*"):
             with suppress(*GONE):
-                if os.getpgid(int(folder.name)) == self._group:
+                if os.getpgid(int(folder.name)) == self.group:
                     lines = (folder / "smaps_rollup").read_text().splitlines()[1:]
                     sizes = {name: int(size) << 10 for name, size, _ in map(str.split, lines)}
                     self._others[folder] = sizes["Pss:"] - sizes["Anonymous:"]

@@ -14,6 +14,7 @@ from typing import Any
 from benchmarks.bench import SERVICE_TIMEOUT_SECONDS, Bench
 from benchmarks.limit.arms import (
     MALLOCS,
+    NO_SPARE_PAGES,
     ROOM_IN_LARGEST_REQUESTS,
     Rounds,
     failures_of,
@@ -23,7 +24,7 @@ from benchmarks.limit.arms import (
     over,
     typical,
 )
-from benchmarks.limit.clients import RemoteError, after_a_refusal, send_all
+from benchmarks.limit.clients import CLIENTS, RemoteError, after_a_refusal, send_all
 from benchmarks.tables import header, megabytes, row
 from benchmarks.workers.sampler import GroupMemory
 
@@ -58,7 +59,7 @@ def classify(port: int, shape: tuple[int, ...]) -> int:
         response = connection.getresponse()
         reply = json.load(response)
     if response.status != 200:
-        raise RemoteError(reply["detail"])
+        raise RemoteError(*reply["detail"])
     return int(reply)
 
 
@@ -85,19 +86,28 @@ def serving(
                 yield port, memory
 
 
-def measure_arms(bench: Bench, server: str, room: int) -> Rounds:
-    from benchmarks.limit.loads import requests_of
+def shapes_of(seed: int) -> list[tuple[int, ...]]:
+    from benchmarks.limit.loads import requests_of  # Imports torch, which most parts do not need.
 
-    limits = {}
-    for malloc, variables in MALLOCS.items():
-        with serving(bench, server, variables, 1 << 40, False) as (_, memory):
-            limits[malloc] = memory.idle + room
+    return [shape for _, shape in requests_of("vision", seed)]
+
+
+def measure_at_rest(bench: Bench, server: str, malloc: str) -> int:
+    """What the workers hold between requests, without memplan, once they have served small ones."""
+    variables = NO_SPARE_PAGES | MALLOCS[malloc] | kernel_caches(0)
+    with serving(bench, server, variables, 0, True) as (port, memory):
+        send_all(partial(classify, port), sorted(shapes_of(0))[: 2 * CLIENTS])
+        return GroupMemory(memory.group).idle
+
+
+def measure_arms(bench: Bench, server: str, room: int) -> Rounds:
+    limits = {malloc: measure_at_rest(bench, server, malloc) + room for malloc in MALLOCS}
 
     def measure(arm: str, seed: int) -> Any:
         malloc = ARMS[arm]
         limit = limits[malloc] if arm.startswith("memplan") else 0
         variables = MALLOCS[malloc] | ({} if limit else kernel_caches(limits[malloc]))
-        shapes = [shape for _, shape in requests_of("vision", seed)]
+        shapes = shapes_of(seed)
         with serving(bench, server, variables, limit, "semaphores" in arm) as (port, memory):
             serve = partial(classify, port)
             figures = send_all(serve, shapes)
@@ -111,10 +121,12 @@ def measure_arms(bench: Bench, server: str, room: int) -> Rounds:
 def workers(bench: Bench) -> None:
     """FastAPI with 4 workers serves the vision load of `limit` to 32 clients, from a cold start.
 
-    The server is first started idle. The limit is its summed PSS then, and room for 1.5 of the
-    largest request; memplan gets it as 100% of container_memory, and has no other option. The peers
-    have no limit, and memplan's kernel caches. The semaphores let each worker run one request at a
-    time. Each request has a new connection. The peak is the highest of all rounds, and covers the
+    The limit is room for 1.5 of the largest request, above the summed PSS of the server at rest.
+    That is measured beforehand, after the 64 smallest requests, because each worker's first ones
+    leave it some 40 MB larger in any arm. Growth is from the cold server, so it includes that.
+    memplan gets the limit as 100% of container_memory, and has no other option. The peers have no
+    limit, and memplan's kernel caches. The semaphores let each worker run one request at a time.
+    Each request has a new connection. The peak is the highest of all rounds, and covers the
     impossible request that ends memplan's arms. Ratios have their range from --rounds 40 on.
     """
     task = ("benchmarks.limit", bench.zoo, "vision", 0, 0, 0, 0)
