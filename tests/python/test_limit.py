@@ -145,7 +145,11 @@ def test_kernel_cache_bounds_onednn_or_says_that_it_is_too_late():
         print(sum(int(end, 16) - int(begin, 16) for begin, end in spans))
     """
     bound = "\n        memplan.ModelMemory(kernel_cache=8)\n"
-    early, late = program(bound + convolve), program(convolve + bound)
+    other_code = """
+        for width in range(8, 600, 8):
+            torch.nn.EmbeddingBag(10, width)(torch.zeros(2, 3, dtype=torch.long))
+    """
+    early, late = program(other_code + bound + convolve), program(convolve + bound)
     assert 4 * int(early.stdout) < int(late.stdout)
     assert "too late" in late.stderr
     assert "memplan" not in early.stderr

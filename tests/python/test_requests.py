@@ -76,7 +76,7 @@ def test_a_request_follows_its_work_and_can_be_handed_on():
         memory = memplan.ModelMemory(memory_limit=limit, max_wait_seconds=0)
         scripted = torch.jit.CompilationUnit(
             "def make(n: int):\\n return torch.ones(n, dtype=torch.uint8).max()\\n"
-            "def forked(n: int):\\n return torch.jit.wait(torch.jit.fork(make, n))"
+            "def forked(n: int):\\n return torch.jit.wait(torch.jit.fork(make, n))\\n"
         )
         def on_a_thread(work):
             outcome = []
@@ -193,6 +193,34 @@ def test_requests_that_a_number_sizes_are_all_served():
             refusal(model, token, 260)
         assert all(model(token, 10) == 1 for _ in range(50)) and under_the_limit()
     """)
+
+
+def test_one_large_request_does_not_hold_back_small_ones_of_its_shape_for_long():
+    grows("""
+        memory = memplan.ModelMemory(memory_limit=limit, max_wait_seconds=0)
+        def serve(megabytes, meanwhile=lambda: None):
+            with memory.run(token):
+                held = tensor(megabytes)
+                meanwhile()
+        serve(120)
+        for _ in range(100):
+            serve(1), memory.wait_for_plans()
+        with ThreadPoolExecutor(8) as clients:
+            list(clients.map(serve, [1] * 8, [threading.Barrier(8, timeout=20).wait] * 8))
+    """)
+
+
+def test_tensors_that_intra_op_threads_make_refuse_no_request():
+    text = """
+        layer = torch.nn.TransformerEncoderLayer(64, 4, 256, batch_first=True)
+        model = memplan.enable(torch.nn.TransformerEncoder(layer, 2).eval(), memory_limit=limit)
+        @torch.no_grad()
+        def serve(index):
+            model(torch.ones(4, 600 if index % 8 == 0 else 20 + index, 64))
+        with ThreadPoolExecutor(16) as clients:
+            list(clients.map(serve, range(96)))
+    """
+    grows(text, OMP_NUM_THREADS="2")
 
 
 def test_a_model_may_call_another_through_a_thread_pool():

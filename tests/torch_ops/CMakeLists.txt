@@ -1,5 +1,5 @@
 memplan_add_test(libtorch_test
-  SOURCES ../allocator/model_memory_test.cpp batch_splitter_test.cpp embed_test.cpp
+  SOURCES ../allocator/model_memory_test.cpp batch_splitter_test.cpp embed_test.cpp request_test.cpp
   LIBRARIES memplan::memplan)
 target_include_directories(libtorch_test PRIVATE ${PROJECT_SOURCE_DIR}/examples)
 target_compile_definitions(libtorch_test PRIVATE

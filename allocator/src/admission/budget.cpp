@@ -152,10 +152,13 @@ bool Budget::try_to_hold(std::uint64_t bytes, const Usage& usage) {
   return bytes <= room;
 }
 
+// A block that the pool has just served is in `usage` twice, so that must not lift it past the
+// room.
 std::uint64_t Budget::ceiling(const Usage& usage) {
-  std::uint64_t most = less(supply(usage).room, queue_.totals().heap);
+  const std::uint64_t room = supply(usage).room;
+  std::uint64_t most = less(room, queue_.totals().heap);
   if (table_ != nullptr && service_limit_) most = std::min(most, pool_bytes_);
-  return std::max(most, usage.used_bytes);
+  return std::max(most, std::min(usage.used_bytes, room));
 }
 
 std::uint64_t Budget::ceiling_for_others(const Usage& usage) {

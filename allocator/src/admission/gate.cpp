@@ -715,17 +715,16 @@ Gate::Grant& Gate::Grant::operator=(Grant&& other) noexcept {
   return *this;
 }
 
-// Others may be granted more, and take it, between reading the ceiling and using it.
+// Since the grant, others may have been granted more and taken it, or the room may have shrunk.
 Pool::Result Gate::Grant::take_from_pool(
     std::uint64_t pool_budget, const std::function<Pool::Result(std::uint64_t)>& take) const {
   Ledger& ledger = gate_->ledger_;
-  while (true) {
-    const std::uint64_t ceiling = ledger.pool_ceiling.load(std::memory_order_relaxed);
+  for (std::uint64_t ceiling = ledger.pool_ceiling.load(std::memory_order_relaxed);;) {
     const Pool::Result result = take(std::min(pool_budget, ceiling));
     if (result == Pool::Result::granted) ledger.pool.settle_within(ceiling);
     if (result != Pool::Result::over_budget || pool_budget <= ceiling) return result;
-    const std::lock_guard guard(ledger.mutex);
-    ledger.set_ceiling(ledger.budget.ceiling(ledger.usage(gate_->system_.now())));
+    ceiling = std::max(ledger.pool_ceiling.load(std::memory_order_relaxed),
+                       ledger.pool.used_bytes() + size_);
   }
 }
 

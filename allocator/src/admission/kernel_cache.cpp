@@ -18,14 +18,8 @@ constexpr std::uint64_t min_chosen_kernels = 128;
 constexpr std::uint64_t max_chosen_kernels = 1024;
 
 // ideep's caches are for each thread, and keep alive the kernels that oneDNN's has dropped. On
-// x86-64 they save no time. On aarch64 they are reported to (intel/ideep 158).
-std::uint64_t ideep_capacity([[maybe_unused]] std::uint64_t kernels) {
-#ifdef __x86_64__
-  return 1;
-#else
-  return std::max<std::uint64_t>(kernels, 1);
-#endif
-}
+// x86-64 they save no time, and on aarch64 this is their default.
+constexpr const char* ideep_capacity = "1";
 
 const char* onednn_capacity() {
   const char* const present = std::getenv(onednn_variable);
@@ -40,16 +34,16 @@ std::optional<std::uint64_t> kernel_cache_in_force() {
   return std::strtoull(present, nullptr, 10);
 }
 
-void bound_kernel_caches(const Limits& limits, System& system, const Log& log) {
-  if (!limits.kernel_cache && !limits.memory_bytes) return;
+bool bound_kernel_caches(const Limits& limits, bool replaces, System& system, const Log& log) {
+  if (!limits.kernel_cache && !limits.memory_bytes) return false;
   const std::uint64_t kernels = limits.kernel_cache.value_or(
       std::clamp(limits.memory_bytes.value_or(0) / limit_bytes_for_each_kernel, min_chosen_kernels,
                  max_chosen_kernels));
   const std::string wanted = std::to_string(kernels);
-  setenv(ideep_variable, std::to_string(ideep_capacity(kernels)).c_str(), 0);
+  setenv(ideep_variable, ideep_capacity, 0);
 
-  if (const char* const present = onednn_capacity()) {
-    if (!limits.kernel_cache || present == wanted) return;
+  if (const char* const present = replaces ? nullptr : onednn_capacity()) {
+    if (!limits.kernel_cache || present == wanted) return false;
     log.warn("kernel_cache=" + wanted + " has no effect: " + onednn_variable + " is already " +
              present + ", from the environment or an earlier model");
   } else if (system.has_generated_kernels()) {
@@ -58,8 +52,9 @@ void bound_kernel_caches(const Limits& limits, System& system, const Log& log) {
         "first, or start the program with " +
         (onednn_variable + ("=" + wanted)));
   } else {
-    setenv(onednn_variable, wanted.c_str(), 0);
+    return setenv(onednn_variable, wanted.c_str(), 1) == 0;
   }
+  return false;
 }
 
 }  // namespace memplan::detail

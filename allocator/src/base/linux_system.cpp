@@ -36,8 +36,7 @@ constexpr std::uint64_t max_bytes_in_one_look = 16 << 20;
 // If a far address is taken, the next try is as far again from the kernel's own choice.
 constexpr int far_addresses_tried = 4;
 
-// oneDNN writes each kernel into a writable and executable mapping of at least this size. Nothing
-// else that LibTorch or Python loads makes one as large.
+// oneDNN writes each kernel into a writable and executable mapping of at least this size.
 constexpr std::uint64_t kernel_mapping_bytes = 256 << 10;
 
 void* map_anonymous(void* hint, std::uint64_t size, int flags) {
@@ -76,8 +75,19 @@ struct MappingLine {
   }
 
   std::uintptr_t begin = 0;
-  bool holds_kernels = false;
+  bool is_for_code = false;
 };
+
+// FBGEMM's mappings for code are like oneDNN's, but start with padding. The kernel does the
+// reading, since another thread may unmap them.
+bool holds_onednn_kernels(const MappingLine& mapping) {
+  if (!mapping.is_for_code) return false;
+  std::uint64_t first_bytes = 0;
+  std::ifstream memory("/proc/self/mem", std::ios::binary);
+  memory.seekg(static_cast<std::streamoff>(mapping.begin));
+  memory.read(reinterpret_cast<char*>(&first_bytes), sizeof first_bytes);
+  return !memory || first_bytes != 0;
+}
 
 // All, and those that files back. The file is opened each time: a descriptor that was kept would
 // name the parent after fork().
@@ -160,7 +170,7 @@ class LinuxSystem final : public System {
         mapping = MappingLine::from(line).value_or(mapping);
       } else if (!is_skipped(reinterpret_cast<const void*>(mapping.begin))) {
         sum.resident_bytes += kibibytes << 10;
-        if (mapping.holds_kernels) sum.generated_code_bytes += kibibytes << 10;
+        if (holds_onednn_kernels(mapping)) sum.generated_code_bytes += kibibytes << 10;
       }
     }
     return sum;
@@ -169,7 +179,7 @@ class LinuxSystem final : public System {
   bool has_generated_kernels() override {
     std::ifstream maps("/proc/self/maps");
     for (std::string line; std::getline(maps, line);) {
-      if (MappingLine::from(line).value_or(MappingLine()).holds_kernels) return true;
+      if (holds_onednn_kernels(MappingLine::from(line).value_or(MappingLine()))) return true;
     }
     return false;
   }

@@ -37,7 +37,7 @@ ModelState::ModelState(Runtime& runtime, Options options, Host host)
       observer_(runtime.system, host_.signs),
       reporter_(runtime, options_, account_, [this] { return stats(); }),
       awaits_kernel_cache_(account_.limits.takes_stored_kernel_cache) {
-  if (!awaits_kernel_cache_) bound_kernel_caches(account_.limits, runtime.system, log_);
+  has_set_kernel_cache_ = bound_kernel_caches(account_.limits, false, runtime.system, log_);
   warn_about_limit();
 }
 
@@ -51,7 +51,6 @@ std::shared_ptr<ModelState> ModelState::make(Runtime& runtime, Options options, 
 void ModelState::note_first_run() {
   if (awaits_kernel_cache_.exchange(false, std::memory_order_relaxed)) {
     log_.info("kernel_cache is auto, and no plan that was loaded recorded a value");
-    bound_kernel_caches(account_.limits, runtime().system, log_);
   }
   reporter_.note_first_run();
 }
@@ -106,7 +105,7 @@ void ModelState::note_loaded(std::span<const std::shared_ptr<const Schedule>> sc
   if (recorded == 0 || !awaits_kernel_cache_.exchange(false, std::memory_order_relaxed)) return;
   Limits limits = account_.limits;
   limits.kernel_cache = std::min(recorded, KernelNeeds::full_cache);
-  bound_kernel_caches(limits, runtime().system, log_);
+  bound_kernel_caches(limits, has_set_kernel_cache_, runtime().system, log_);
 }
 
 void ModelState::add_trace(Trace trace) {

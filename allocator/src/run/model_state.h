@@ -98,6 +98,7 @@ class ModelState final : public RunOwner,
   std::atomic<bool> has_run_{false};
   std::atomic<bool> has_warned_of_batch_{false};
   std::atomic<bool> awaits_kernel_cache_;
+  bool has_set_kernel_cache_ = false;
 };
 
 }  // namespace memplan::detail
