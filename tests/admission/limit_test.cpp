@@ -425,6 +425,11 @@ TEST_F(Limit, RunsStartInOrderOfArrival) {
 
 TEST_F(Limit, ACrowdStaysWithinIt) {
   const auto model = make_model({.memory_limit = "300M"});
+  const std::jthread clock([&](const std::stop_token& stop) {
+    for (; !stop.stop_requested(); system.pass(0.001)) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    }
+  });
   std::vector<std::jthread> clients(8);
   for (unsigned seed = 0; seed < clients.size(); ++seed) {
     clients[seed] = std::jthread([&, seed] {

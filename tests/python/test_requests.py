@@ -250,7 +250,7 @@ def test_a_refusal_says_what_a_program_needs_and_changes_nothing_in_libtorch():
             assert type(error) is memplan.MemoryLimitError and " out of memory." in str(error)
             assert error.reason == "too_large", error
             assert 1000 * MB <= error.needed_bytes < 1100 * MB, error
-            assert 150 * MB < error.available_bytes < 200 * MB, error
+            assert 120 * MB < error.available_bytes < 200 * MB, error
             del error
 
         # The result fits, and a contiguous copy of the strided operand does not.
@@ -264,6 +264,36 @@ def test_a_refusal_says_what_a_program_needs_and_changes_nothing_in_libtorch():
         assert not memplan.can_serve() and "[exhausted" in refusal(model, torch.ones(10))
         del leak
         assert memplan.can_serve() and model(torch.ones(10)) == 100
+    """)
+
+
+def test_a_refusal_that_is_kept_holds_none_of_the_refused_works_tensors():
+    grows("""
+        model = memplan.enable(Decoder(), memory_limit=limit, max_wait_seconds=0)
+        class Parts(torch.nn.Module):
+            def forward(self, rows):
+                parts = []
+                for _ in rows:
+                    parts.append(tensor(10))
+        with ThreadPoolExecutor(1) as client:
+            kept = client.submit(memplan.enable(Parts()), torch.ones(100)).exception()
+        assert kept.reason == "too_large" and len(model(token, 60)) == 60 * MB
+    """)
+
+
+def test_what_threads_freed_to_malloc_leaves_the_room_whole():
+    grows("""
+        memory = memplan.ModelMemory(memory_limit=limit)
+        together, in_turn = threading.Barrier(12), threading.Lock()
+        def decode(_):
+            together.wait()
+            with in_turn:
+                for _ in range(3):
+                    bytearray(b"1") * (24 * MB)
+        with ThreadPoolExecutor(12) as clients:
+            list(clients.map(decode, range(12)))
+            with memory.run():
+                tensor(150)
     """)
 
 

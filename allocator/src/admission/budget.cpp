@@ -18,7 +18,7 @@ constexpr std::uint64_t min_spare_bytes = 1 << 20;
 bool Budget::set_limits(std::optional<std::uint64_t> of_process,
                         std::optional<std::uint64_t> of_service, std::uint64_t lag_bytes) {
   if (of_process == process_limit_ && of_service == service_limit_) return false;
-  best_room_ = best_room_ever_ = 0;
+  best_room_ = 0;
   is_measured_ = false;
   process_limit_ = of_process;
   service_limit_ = of_service;
@@ -32,9 +32,10 @@ void Budget::look_at_others(Seconds now) {
   rest_bytes_ = table_->rest().bytes;
 }
 
-std::uint64_t Budget::service_outside() const {
-  return std::max<std::int64_t>(
-      static_cast<std::int64_t>(outside_ + others_.outside_bytes) + rest_bytes_, 0);
+// It is negative where the pools' figures count shared pages twice, or pages that have gone.
+std::int64_t Budget::service_outside() const {
+  return std::max(static_cast<std::int64_t>(outside_ + others_.outside_bytes) + rest_bytes_,
+                  -static_cast<std::int64_t>(others_.pool_bytes + pool_bytes_));
 }
 
 std::uint64_t Budget::service_bytes() const {
@@ -49,8 +50,10 @@ std::uint64_t Budget::process_room() const {
 
 std::uint64_t Budget::service_room() const {
   if (!service_limit_) return boundless_bytes;
-  return less(*service_limit_, service_outside() + *service_limit_ / margin_share +
-                                   (1 + others_.workers) * (margin_bytes + lag_bytes_));
+  const std::uint64_t margins =
+      *service_limit_ / margin_share + (1 + others_.workers) * (margin_bytes + lag_bytes_);
+  return std::max<std::int64_t>(
+      static_cast<std::int64_t>(*service_limit_ - margins) - service_outside(), 0);
 }
 
 std::uint64_t Budget::limit_bytes() const {
@@ -58,8 +61,7 @@ std::uint64_t Budget::limit_bytes() const {
 }
 
 Supply Budget::supply(const Usage& usage) {
-  if (is_measured_ && is_rest_current()) best_room_ = std::max(best_room_, open_room());
-  best_room_ever_ = std::max(best_room_ever_, best_room_);
+  if (is_current()) best_room_ = std::max(best_room_, open_room());
   Supply supply{.room = process_room(), .used = usage.used_bytes, .now = usage.now};
   supply.whole_room = supply.room;
   supply.elsewhere.busy_queues = others_.queue.busy_queues;
@@ -176,7 +178,7 @@ void Budget::note_pool(std::uint64_t resident_bytes, bool has_spare_pages) {
   pool_bytes_ =
       service_limit_ && pool_bytes_ > 0 ? std::min(pool_bytes_, resident_bytes) : resident_bytes;
   has_spare_pages_ = has_spare_pages;
-  if (is_rest_current()) service_peak_bytes_ = std::max(service_peak_bytes_, service_bytes());
+  if (is_current()) service_peak_bytes_ = std::max(service_peak_bytes_, service_bytes());
 }
 
 }  // namespace memplan::detail

@@ -27,9 +27,10 @@ class Budget {
                   std::uint64_t lag_bytes);
   /// Null outside a service. It must outlive its use here.
   void set_table(WorkerTable* table) { table_ = table; }
-  /// False while the service's rest was measured for other workers than it has now.
-  bool is_rest_current() const {
-    return !service_limit_ || (table_ != nullptr && table_->rest().workers == others_.tokens);
+  /// False until the process is measured under these limits, and the service with these workers.
+  bool is_current() const {
+    return is_measured_ &&
+           (!service_limit_ || (table_ != nullptr && table_->rest().workers == others_.tokens));
   }
   void look_at_others(Seconds now);
   /// What the process holds besides its tensors.
@@ -58,10 +59,9 @@ class Budget {
   void note_pool(std::uint64_t resident_bytes, bool has_spare_pages);
   void note_spare_pages() { has_spare_pages_ = true; }
 
-  /// The room with no request open anywhere, and with memory outside tensors at its least: since
-  /// the last call of lower_hopes(), and ever.
+  /// The room with no request open anywhere, and with memory outside tensors at its least since
+  /// the last call of lower_hopes().
   std::uint64_t best_room() const { return best_room_; }
-  std::uint64_t best_room_ever() const { return best_room_ever_; }
   /// The same as things are now.
   std::uint64_t open_room() const { return std::min(process_room(), service_room()); }
   /// For when all that could be given back has been, and a request did not fit all the same.
@@ -85,7 +85,7 @@ class Budget {
   bool has_spare_pages(const Usage& usage) const { return spare_bytes(usage) > 0; }
 
  private:
-  std::uint64_t service_outside() const;
+  std::int64_t service_outside() const;
   std::uint64_t process_room() const;
   std::uint64_t service_room() const;
   std::uint64_t spare_bytes(const Usage& usage) const;
@@ -100,7 +100,6 @@ class Budget {
   bool is_measured_ = false;  // Since the limits changed.
   std::uint64_t inherited_ = 0;
   std::uint64_t best_room_ = 0;
-  std::uint64_t best_room_ever_ = 0;
 
   WorkerTable* table_ = nullptr;
   WorkerTable::Others others_;

@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "base/host_pause.h"
+#include "base/mallocs.h"
 #include "base/units.h"
 #include "memplan/trace.h"
 
@@ -21,9 +22,6 @@ constexpr std::uint64_t max_asked_bytes = std::uint64_t{1} << 44;
 // A tensor outside requests that is smaller than this needs only room that nobody holds. It may be
 // made for a request by a thread that memplan cannot see, such as an intra-op thread.
 constexpr std::uint64_t min_bytes_to_queue = 1 << 20;
-// A request that needs less than all but one part in this many of the best room ever is not too
-// large: something else has taken its room.
-constexpr std::uint64_t growth_share = 8;
 constexpr std::uint64_t min_ordinary_need = 1 << 20;
 constexpr double weight_of_latest_need = 1.0 / 16;
 // Threads keep MKL's buffers until the process has grown by one part in this many of the room.
@@ -88,6 +86,7 @@ Gate::Gate(System& system, Pool& pool)
 void Gate::add(Account& account) {
   const Limits& limits = account.limits;
   const System::Accuracy accuracy = limits.memory_bytes ? system_.accuracy() : System::Accuracy{};
+  if (limits.memory_bytes) Mallocs::keep_little_at_the_top();
   Lock lock(ledger_.mutex);
   if (limits.service_identity) {
     const auto needs_the_present_one = [&](const Account* other) {
@@ -146,6 +145,7 @@ void Gate::apply_limits() {
   has_limit_.store(least[0] || least[1], std::memory_order_relaxed);
   is_ready_.store(false, std::memory_order_relaxed);
   is_exhausted_ = false;
+  largest_served_ = 0;
   if (has_limit()) return;
   stops_tensors_.store(false, std::memory_order_relaxed);
   ledger_.set_ceiling(boundless_bytes);
@@ -169,6 +169,10 @@ void Gate::start_again_in_child() {
 
 void Gate::make_ready() {
   thread_.start();
+  measure_if_new();
+}
+
+void Gate::measure_if_new() {
   if (is_ready_.load(std::memory_order_acquire)) return;
   Lock lock(ledger_.mutex);
   const bool measures = has_limit() || watch_.service;
@@ -176,6 +180,18 @@ void Gate::make_ready() {
   if (measures) watch_.tidy();
   if (has_limit()) watch_.shrink_pool();
   is_ready_.store(true, std::memory_order_release);
+}
+
+// Coroutines and other workers count on the thread while a request is open or waiting.
+bool Gate::park() {
+  Lock lock(ledger_.mutex);
+  if (ledger_.queue.has_waits() || ledger_.queue.totals().admitted > 0) return false;
+  lock.unlock();
+  return thread_.park();
+}
+
+void Gate::publish_after_trim() {
+  if (has_limit() && is_ready_.load(std::memory_order_acquire)) watch_.shrink_pool();
 }
 
 void Gate::leave_service() noexcept {
@@ -217,11 +233,13 @@ Refusal Gate::refusal_of(const Waiter& waiter, Answer answer, Seconds now) {
   if (is_idle && watch_.is_final(now)) budget.lower_hopes();
   refusal.available_bytes =
       less(is_idle ? budget.open_room() : budget.best_room(), refusal.kept_bytes);
-  const std::uint64_t ever = budget.best_room_ever();
+  // One as large as this has been served, so whatever is in its way may go again.
+  const bool may_fit_later = refusal.needed_bytes <= largest_served_ ||
+                             refusal.needed_bytes + waiter.own_bytes <= budget.best_room();
   if ((is_idle || is_exhausted_) && refusal.available_bytes < ordinary_need()) {
     refusal.reason = Reason::exhausted;
     is_exhausted_ = true;
-  } else if (shown + waiter.own_bytes > ever - ever / growth_share) {
+  } else if (!may_fit_later) {
     refusal.reason = Reason::too_large;
   }
   return refusal;
@@ -334,7 +352,8 @@ void Gate::revise(Lock& lock, Waiter& waiter, Wakeups& wakeups) {
     request->likely_bytes_ = estimate.likely_bytes;
     ledger_.queue.revise(waiter, estimate.demand);
     const Seconds now = system_.now();
-    if (watch_.is_final(now) && std::max<std::uint64_t>(estimate.demand.least_bytes, 1) > room) {
+    if (watch_.is_final(now) && ledger_.budget.is_current() &&
+        std::max<std::uint64_t>(estimate.demand.least_bytes, 1) > room) {
       ledger_.queue.withdraw(waiter);
       waiter.answer = Answer::no_room;
       conclude(waiter, now, wakeups);
@@ -377,14 +396,14 @@ void Gate::decide(Lock& lock, bool looks_for_stalls) noexcept {
 
 // It may let go of the lock for a while.
 bool Gate::is_hopeless(Lock& lock, std::uint64_t bytes) {
-  if (bytes <= ledger_.budget.best_room()) return false;
+  if (!has_limit() || bytes <= ledger_.budget.best_room()) return false;
   if (bytes <= ledger_.budget.limit_bytes() && !watch_.is_final(system_.now())) {
     const Unlocked unlocked(lock);
     watch_.tidy();
   }
   ledger_.budget.supply(ledger_.usage(system_.now()));
-  return bytes > ledger_.budget.limit_bytes() ||
-         (bytes > ledger_.budget.best_room() && ledger_.budget.is_rest_current());
+  return has_limit() && (bytes > ledger_.budget.limit_bytes() ||
+                         (bytes > ledger_.budget.best_room() && ledger_.budget.is_current()));
 }
 
 void Gate::refuse_at_once(Lock& lock, Waiter& waiter) {
@@ -405,7 +424,10 @@ bool Gate::ask(Lock& lock, Waiter& waiter) {
   if (!waiter.on_answer) {
     const Holdings::Thread thread = ledger_.holdings.of(system_.thread_id());
     waiter.own_bytes = thread.bytes;
-    waiter.requests_held_up = thread.requests;
+    // Its own request is counted as blocked already.
+    const bool is_among_them = waiter.purpose != Wait::Purpose::start &&
+                               waiter.reservation->loop_thread_ == system_.thread_id();
+    waiter.requests_held_up = less(thread.requests, is_among_them ? 1 : 0);
   }
   waiter.signal.store(0, std::memory_order_relaxed);
   watch_.note_activity(now);
@@ -470,6 +492,7 @@ bool Gate::ask_to_start(Lock& lock, Reservation& reservation) {
   waiter.kind = reservation.kind;
   waiter.version = reservation.kind->version;
   if (has_limit()) {
+    if (!stops_tensors()) stops_tensors_.store(true, std::memory_order_relaxed);
     ledger_.budget.supply(ledger_.usage(system_.now()));
     const std::uint64_t room = ledger_.budget.best_room();
     lock.unlock();
@@ -486,7 +509,6 @@ bool Gate::ask_to_start(Lock& lock, Reservation& reservation) {
 
 void Gate::enter(Reservation& reservation, int threads) {
   make_ready();
-  if (has_limit() && !stops_tensors()) stops_tensors_.store(true, std::memory_order_relaxed);
   Lock lock(ledger_.mutex);
   if (reservation.kind->turns != nullptr) {
     reservation.kind->turns->most = reservation.account->limits.max_runs(threads);
@@ -498,7 +520,6 @@ void Gate::enter(Reservation& reservation, int threads) {
 
 bool Gate::enter_later(Reservation& reservation, std::function<void()> on_answer) {
   make_ready();
-  if (has_limit()) stops_tensors_.store(true, std::memory_order_relaxed);
   Lock lock(ledger_.mutex);
   reservation.loop_thread_ = system_.thread_id();
   reservation.start_.on_answer = std::move(on_answer);
@@ -573,7 +594,10 @@ void Gate::leave(Reservation& reservation, bool completed) noexcept {
     log_of_ordinary_need_ +=
         (log - log_of_ordinary_need_) * (log_of_ordinary_need_ > 0 ? weight_of_latest_need : 1);
   }
-  if (completed) is_exhausted_ = false;
+  if (completed) {
+    is_exhausted_ = false;
+    largest_served_ = std::max(largest_served_, reservation.peak_bytes_);
+  }
   ledger_.holdings.pass_to_thread(reservation.holdings_, system_.thread_id());
   if (reservation.loop_thread_ != 0) {
     ledger_.holdings.take_from(reservation.loop_thread_, {.requests = 1});
@@ -747,6 +771,10 @@ void Gate::Grant::keep(const void* key, bool is_pooled) noexcept {
       reservation_ != nullptr && reservation_->is_admitted() ? reservation_ : nullptr;
   try {
     if (key != nullptr) {
+      // Another thread may have freed a block just before it was adopted.
+      if (const auto [ticket, bytes] = ledger.holdings.shrink(key, 0); ticket != nullptr) {
+        ledger.queue.release(*ticket, bytes);
+      }
       ledger.holdings.add(key, {{},
                                 size_,
                                 request,
@@ -811,9 +839,9 @@ Seconds Gate::time_to_next_watch(Seconds now) const {
 }
 
 Seconds Gate::watch() noexcept try {
-  const bool is_ready = is_ready_.load(std::memory_order_acquire);
+  measure_if_new();  // The limits of an idle worker may change too.
   Lock lock(ledger_.mutex);
-  const bool measures = is_ready && (has_limit() || watch_.service);
+  const bool measures = has_limit() || watch_.service;
   lock.unlock();
   if (measures) watch_.look();
   const Seconds now = system_.now();

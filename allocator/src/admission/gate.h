@@ -123,8 +123,10 @@ class Gate {
 
   /// Does what is due, and returns the time until more will be.
   Seconds watch() noexcept;
-  /// Ends the gate's thread until the next request. False if there was none.
-  bool park() { return thread_.park(); }
+  /// Ends the gate's thread until the next request. False if it is needed, or there was none.
+  bool park();
+  /// Tells the other workers that the pool has shrunk, while no thread is there to do so.
+  void publish_after_trim();
   void leave_service() noexcept;
 
  private:
@@ -137,6 +139,7 @@ class Gate {
   void apply_limits();
   void start_again_in_child();
   void make_ready();
+  void measure_if_new();
 
   std::uint64_t ordinary_need() const;
   Refusal refusal_of(const Waiter& waiter, Wait::Answer answer, Seconds now);
@@ -176,6 +179,7 @@ class Gate {
   WaitTotals loose_totals_;
   std::uint64_t lag_bytes_ = 0;
   double log_of_ordinary_need_ = 0;  // A running mean over the requests that were served.
+  std::uint64_t largest_served_ = 0;
   bool is_exhausted_ = false;
   bool is_joining_ = false;
   Seconds next_watch_{0};

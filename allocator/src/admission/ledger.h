@@ -23,6 +23,7 @@ struct Ledger {
     const std::uint64_t unpooled = holdings.unpooled_bytes().load(std::memory_order_relaxed);
     return {pool.used_bytes() + unpooled + granted_bytes, now};
   }
+  std::uint64_t served_ever() const { return granted_ever - granted_bytes; }
   void set_ceiling(std::uint64_t bytes) {
     pool_ceiling.store(less(bytes, holdings.unpooled_bytes().load(std::memory_order_relaxed)),
                        std::memory_order_relaxed);

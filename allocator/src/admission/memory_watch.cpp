@@ -30,18 +30,24 @@ constexpr Seconds min_time_of_finality{0.1};
 
 void MemoryWatch::sample(bool after_trim) {
   const Seconds now = system_.now();
+  Lock lock(ledger_.mutex);
+  const std::uint64_t served_before = ledger_.served_ever();
+  lock.unlock();
   const Seconds cpu_time = system_.cpu_time_of(system_.thread_id());
-  const std::optional<Meter::Sample> sample = meter_.exactly();
+  std::optional<Meter::Sample> sample = meter_.exactly();
   const Seconds cost = system_.cpu_time_of(system_.thread_id()) - cpu_time;
-  const std::lock_guard guard(ledger_.mutex);
+  lock.lock();
   if (now < sampled_at_) return;  // Another thread has a newer one.
   sampled_at_ = glanced_at_ = now;
   sampling_time_ = cost;
   if (!sample) return ledger_.budget.set_outside(ledger_.budget.outside_bytes());
+  // To serve a block, the pool may shrink and grow again between the meter's two looks at it.
+  const std::uint64_t recent = ledger_.granted_ever - served_before;
+  *sample = {less(sample->low, recent), sample->high + recent};
   const std::uint64_t known = ledger_.budget.outside_bytes();
   const bool was_futile = sample->high + bytes_worth_a_trim > known;
   if (after_trim) futile_trims_ = was_futile ? std::min(futile_trims_ + 1, max_trim_doublings) : 0;
-  // The pool may even have shrunk and grown again during a sample, so a fall takes two to believe.
+  // The pool also gives pages back for other reasons, so a fall takes two samples to believe.
   const std::uint64_t earlier = std::exchange(latest_high_, sample->high);
   const std::uint64_t most = after_trim ? sample->high : std::max(sample->high, earlier);
   ledger_.budget.set_outside(std::clamp(known, sample->low, most));
@@ -54,9 +60,11 @@ void MemoryWatch::glance() {
   Lock lock(ledger_.mutex);
   if (now < glanced_at_ + 2 * close_interval) return;
   glanced_at_ = now;
+  const std::uint64_t served_before = ledger_.served_ever();
   lock.unlock();
-  const std::uint64_t bytes = meter_.at_least().value_or(0);
+  const std::uint64_t measured = meter_.at_least().value_or(0);
   lock.lock();
+  const std::uint64_t bytes = less(measured, ledger_.granted_ever - served_before);
   ledger_.budget.set_outside(std::max(ledger_.budget.outside_bytes(), bytes));
   ledger_.outside_peak = std::max(ledger_.outside_peak, bytes);
 }
@@ -103,7 +111,7 @@ void MemoryWatch::shrink_pool() {
   Lock lock(ledger_.mutex);
   const Budget::Usage usage = ledger_.usage(now);
   const std::uint64_t ceiling = ledger_.budget.ceiling_for_others(usage);
-  const std::uint64_t served_before = ledger_.granted_ever - ledger_.granted_bytes;
+  const std::uint64_t served_before = ledger_.served_ever();
   const bool gives_all = ceiling <= usage.used_bytes + ledger_.queue.totals().promised;
   ledger_.set_ceiling(ceiling);
   lock.unlock();

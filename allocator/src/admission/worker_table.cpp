@@ -49,7 +49,8 @@ void WorkerTable::publish(WorkerRecord record, Seconds now) {
   if (is_same(record, published_) && now < published_.heartbeat + heartbeat_interval) return;
   record.heartbeat = std::max(now, Seconds(1e-9));
   record.checksum = checksum_of(record);
-  file_.write(own_slot_, published_ = record);
+  published_ = record;
+  if (own_slot_ < WorkerFile::max_slots) file_.write(own_slot_, record);
 }
 
 // True if every record was whole.
@@ -121,7 +122,7 @@ std::vector<std::optional<WorkerRecord>> WorkerTable::others() const {
 void WorkerTable::clear(std::size_t slot) {
   WorkerRecord empty{.rest = rest_};
   empty.checksum = checksum_of(empty);
-  file_.write(slot, empty);
+  if (slot < WorkerFile::max_slots) file_.write(slot, empty);
   if (slot < slots_.size()) slots_[slot] = {empty, true, true};
 }
 

@@ -20,6 +20,14 @@ class Mallocs {
     if (jemalloc_ != nullptr) jemalloc_("arena.4096.purge", nullptr, nullptr, nullptr, 0);
   }
 
+  /// Each of glibc's arenas may keep 64 MiB free at its top, and malloc_trim() frees only the main
+  /// one's. Setting one threshold stops both from adapting, so both are set.
+  static void keep_little_at_the_top() {
+    constexpr int threshold_bytes = 4 << 20;
+    mallopt(M_TRIM_THRESHOLD, threshold_bytes);
+    mallopt(M_MMAP_THRESHOLD, threshold_bytes);
+  }
+
  private:
   template <class Function>
   static Function* find(const char* name) {

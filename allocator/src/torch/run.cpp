@@ -51,6 +51,7 @@ void detail::park_background_thread() {
   if (!runtime.background.park()) return;
   runtime.pool.set_unattended(true);
   runtime.pool.trim();
+  runtime.gate.publish_after_trim();
   runtime.models.repost_now();
 }
 

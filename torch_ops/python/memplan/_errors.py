@@ -1,5 +1,6 @@
 """The errors that a service can tell from the rest."""
 
+import traceback
 from typing import Any, Literal
 
 import torch
@@ -24,10 +25,17 @@ class MemoryLimitError(_OutOfMemoryError):
 
 
 def raise_if_refusal(error: BaseException) -> None:
-    """Gives its own type back to a refusal that TorchScript or AOTInductor has passed on."""
-    if type(error) is RuntimeError and (
+    """Gives its own type back to a refusal that TorchScript or AOTInductor has passed on.
+
+    It also frees the refused work's tensors. The error's frames hold them, often in a cycle that
+    an idle process never collects, and the next request needs their room.
+    """
+    if isinstance(error, MemoryLimitError):
+        traceback.clear_frames(error.__traceback__)
+    elif type(error) is RuntimeError and (
         found := native.refusal_in(str(error).encode(errors="replace"))
     ):
+        traceback.clear_frames(error.__traceback__)
         raise MemoryLimitError(found[0].decode(errors="replace")) from None
 
 

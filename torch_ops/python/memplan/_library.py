@@ -13,7 +13,7 @@ from memplan import _build
 if re.findall(r"\d+", torch.__version__)[:3] != _build.TORCH_VERSION.split("."):
     raise ImportError(
         f"memplan was built for torch {_build.TORCH_VERSION}, but torch {torch.__version__} is "
-        "installed. Reinstall it with: pip install --no-build-isolation --force-reinstall"
+        "installed. Reinstall it with: pip install --force-reinstall --no-deps --no-cache-dir"
     )
 try:
     import memplan._native as native
