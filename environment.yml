@@ -35,10 +35,10 @@ dependencies:
   - jemalloc=5.3
   - gperftools=2.18
   # Linters and fuzzing
-  - clang=21
-  - clangxx=21
-  - clang-tools=21
-  - compiler-rt=21
+  - clang=22
+  - clangxx=22
+  - clang-tools=22
+  - compiler-rt=22
   - ruff=0.16
   - mypy=1.20
   - shellcheck=0.11
