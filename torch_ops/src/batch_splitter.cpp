@@ -36,6 +36,7 @@ class BatchSplitter::State {
       : memory_(memory), module_(module), sizer_(memory) {}
 
   c10::IValue forward(const Call& inputs);
+  std::optional<std::uint64_t> predict(const Call& inputs);
 
  private:
   /// What checking one kind of call has shown.
@@ -90,6 +91,14 @@ c10::IValue BatchSplitter::State::forward(const Call& inputs) {
   }
 }
 
+std::optional<std::uint64_t> BatchSplitter::State::predict(const Call& inputs) {
+  const Batch batch(inputs);
+  if (batch.rows() < 2 || sizer_.is_small(inputs)) return memory_.predict(inputs);
+  return sizer_.predict(batch.rows(), [&](std::uint64_t count) {
+    return batch.part(0, static_cast<std::int64_t>(count));
+  });
+}
+
 // Empty if the call is small enough to run whole.
 std::optional<c10::IValue> BatchSplitter::State::run_in_parts(const Call& inputs) {
   const Batch batch(inputs);
@@ -97,6 +106,7 @@ std::optional<c10::IValue> BatchSplitter::State::run_in_parts(const Call& inputs
   if (rows < 2) return {};
   if (c10::GradMode::is_enabled()) throw Unsplittable("gradients are on");
   if (is_training(module_)) throw Unsplittable("the model is in training mode");
+  batch.require_plain_inputs();
   recall(batch.kind());
 
   // A call that turns out to run whole, with nothing to measure, waits only for its own run.
@@ -186,6 +196,10 @@ BatchSplitter::~BatchSplitter() = default;
 
 c10::IValue BatchSplitter::forward(const std::vector<c10::IValue>& inputs) {
   return state_->forward(inputs);
+}
+
+std::optional<std::uint64_t> BatchSplitter::predict(const std::vector<c10::IValue>& inputs) {
+  return state_->predict(inputs);
 }
 
 }  // namespace memplan

@@ -143,7 +143,6 @@ bool values_agree(const IValue& one, const IValue& other, bool allows_rounding) 
 }
 
 Batch::Batch(const std::vector<IValue>& inputs) : inputs_(c10::ivalue::Tuple::create(inputs)) {
-  require_plain(inputs_, "input");
   const auto holds_rows = [](const std::string&, const IValue& list) {
     return !holds_batches(list);
   };
@@ -162,10 +161,14 @@ Batch::Batch(const std::vector<IValue>& inputs) : inputs_(c10::ivalue::Tuple::cr
       row_lists_.insert(place);
     } else if (leaf.isTensor()) {
       kind_ += c10::str(leaf.toTensor().scalar_type(), leaf.toTensor().dim());
-    } else {
+    } else if (is_plain(leaf)) {
       kind_ += c10::str(leaf);
     }
   }
+}
+
+void Batch::require_plain_inputs() const {
+  require_plain(inputs_, "input");
 }
 
 bool Batch::is_split(const IValue& leaf) const {

@@ -26,8 +26,10 @@ using Places = std::set<std::string>;
 /// that many is split. All else goes to every part.
 class Batch {
  public:
-  /// Throws Unsplittable.
   explicit Batch(const std::vector<c10::IValue>& inputs);
+
+  /// Throws Unsplittable. Any other object may hold rows, or a state that each call changes.
+  void require_plain_inputs() const;
 
   std::int64_t rows() const { return rows_; }
   /// Equal for calls that differ only in their tensors' sizes and values.

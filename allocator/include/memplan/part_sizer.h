@@ -3,7 +3,9 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "memplan/model_memory.h"
 
@@ -31,6 +33,11 @@ class MEMPLAN_API PartSizer {
   /// are alike have the same `row_key`. `measure` gives peak_bytes_of() a call on so many rows.
   std::uint64_t rows_in_part(std::uint64_t row_key, std::uint64_t rows,
                              const std::function<std::uint64_t(std::uint64_t)>& measure);
+
+  /// As ModelMemory::predict, for a call that may be split: one part, and the joined outputs.
+  /// `first_rows` gives the inputs of so many of its rows.
+  std::optional<std::uint64_t> predict(
+      std::uint64_t rows, const std::function<std::vector<c10::IValue>(std::uint64_t)>& first_rows);
 
   /// The most tensor bytes that `call` holds. No model plans it, counts it or splits inside it.
   std::uint64_t peak_bytes_of(const std::function<void()>& call);

@@ -3,6 +3,7 @@
 #include <ATen/Parallel.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
+#include <bit>
 #include <unordered_map>
 
 #include "measuring.h"
@@ -90,6 +91,30 @@ std::uint64_t PartSizer::rows_in_part(std::uint64_t row_key, std::uint64_t rows,
     if (measurements.size() >= max_measurements) measurements.clear();
     return measurements.try_emplace(key, bytes).first->second;
   });
+}
+
+std::optional<std::uint64_t> PartSizer::predict(
+    std::uint64_t rows, const std::function<std::vector<c10::IValue>(std::uint64_t)>& first_rows) {
+  ModelState& model = state_->model;
+  const auto need = [&](std::uint64_t count) {
+    return model.predict(read_inputs(first_rows(count)));
+  };
+  std::uint64_t part = std::bit_floor(rows);
+  if (need(1)) {
+    part = detail::rows_in_part(rows, state_->budget(), [&](std::uint64_t count) {
+      return need(count).value_or(RunShape::max_dim);
+    });
+  } else {
+    // The rows have never varied, so only the shapes that were served are known.
+    if (need(rows)) return need(rows);
+    while (part > 1 && !need(part)) part /= 2;
+  }
+  const RunShape shape = read_inputs(first_rows(part));
+  const std::optional<std::uint64_t> bytes = model.predict(shape);
+  if (!bytes || part == rows) return bytes;
+  const std::shared_ptr<const Schedule> schedule = model.store().choose(shape).schedule;
+  if (!schedule) return {};
+  return *bytes + schedule->output_bytes * ((rows + part - 1) / part);
 }
 
 std::uint64_t PartSizer::peak_bytes_of(const std::function<void()>& call) {

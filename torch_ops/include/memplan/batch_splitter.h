@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "memplan/export.h"
@@ -26,6 +28,10 @@ class MEMPLAN_API BatchSplitter {
 
   /// Throws what the module throws, or MemoryLimitError.
   c10::IValue forward(const std::vector<c10::IValue>& inputs);
+
+  /// As ModelMemory::predict, with a large call's parts and joined outputs in place of one run. It
+  /// takes the rows to be independent. Meta tensors will do.
+  std::optional<std::uint64_t> predict(const std::vector<c10::IValue>& inputs);
 
  private:
   class State;

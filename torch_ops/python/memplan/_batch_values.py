@@ -119,7 +119,7 @@ class Batch:
         return _length_of(leaf) == self.rows
 
     def read(self) -> None:
-        """It comes before all that follows. Raises UnsplittableError."""
+        """It comes before any method but part(). Raises UnsplittableError."""
         inputs, named = self._call
         _require_plain(dict(enumerate(inputs)) | named, _INPUT)
         leaves = dict(leaves_of(self._call, _INPUT, self._is_row_list))

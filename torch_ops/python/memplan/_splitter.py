@@ -76,6 +76,13 @@ class Splitter:
         self._sizer.note_unsplit(*call, why_not)
         return output
 
+    def predict(self, call: Call) -> int | None:
+        """With a large call's parts and joined outputs. It takes the rows to be independent."""
+        batch = Batch(call)
+        if batch.rows < 2 or self._sizer.is_small(*call):
+            return self.memory.predict(*call)
+        return self._sizer.predict(batch.rows, lambda count: batch.part(0, count))
+
     def _call_in_parts(
         self, model: Any, name: str, serve: Serve, call: Call, request: ExitStack
     ) -> Any:

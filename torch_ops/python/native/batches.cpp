@@ -10,22 +10,20 @@ namespace {
 
 using detail::PartSizer;
 
-// `make_call` gives a tuple and a dict.
-std::optional<std::uint64_t> largest_call(const ModelMemory& memory, const py::function& make_call,
-                                          std::uint64_t at_most,
-                                          std::optional<std::uint64_t> bytes) {
-  std::pair<py::tuple, py::dict> call;  // It lives while its capsule is read.
-  const auto make_inputs = [&](std::uint64_t n) {
+// `make_call` gives a tuple and a dict, which must live for as long as their capsule is read.
+auto inputs_from(const py::function& make_call) {
+  return [&make_call, call = std::pair<py::tuple, py::dict>()](std::uint64_t n) mutable {
     call = make_call(n).cast<decltype(call)>();
     return std::vector<c10::IValue>{as_inputs(call.first, call.second)};
   };
-  return memory.largest(make_inputs, at_most, bytes);
 }
 
 }  // namespace
 
 void bind_batches(py::module_& module) {
-  module.def("largest", largest_call);
+  module.def("largest", [](const ModelMemory& memory, const py::function& make_call, std::uint64_t at_most, std::optional<std::uint64_t> bytes) {
+    return memory.largest(inputs_from(make_call), at_most, bytes);
+  });
   module.def("splits_batches", detail::splits_batches);
   py::class_<PartSizer>(module, "PartSizer", py::module_local())
       .def(py::init<ModelMemory&>(), py::keep_alive<1, 2>())
@@ -39,6 +37,9 @@ void bind_batches(py::module_& module) {
                return measure(count).cast<std::uint64_t>();
              });
            })
+      .def("predict", [](PartSizer& self, std::uint64_t rows, const py::function& first_rows) {
+        return self.predict(rows, inputs_from(first_rows));
+      })
       .def("peak_bytes_of",
            [](PartSizer& self, const py::function& call) {
              return self.peak_bytes_of([&] { call(); });
