@@ -23,6 +23,7 @@ add_executable(memplan_cli
   compare.cpp
   compare/arms.cpp
   compare/comparison.cpp
+  compare/difference.cpp
   compare/figures.cpp
   compare/model_comparison.cpp
   compare/program_comparison.cpp

@@ -16,7 +16,10 @@
 //   load      Loads the model and the job's input files.
 //   values    Makes "elements"[i] random values for input i. Requests are views of those.
 //   enable    Makes later requests runs of memplan. With "afresh", all that it knew is forgotten.
+//             Gives whether it "splits_batches".
 //   serve     Has the "threads" with these numbers serve the "requests". Thread 0 is the main one.
+//   dump      Serves one "request", and writes doubles to "path". For each tensor of the output,
+//             they are its number of elements, its rounding_share_of(), and then its elements.
 //   stats     Gives memplan's "stats" and "findings".
 //   save      Writes memplan's plans to "path".
 //   predict   Gives the "inputs" of a "request" as text, their "input_bytes", and memplan's

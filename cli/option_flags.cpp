@@ -19,6 +19,7 @@ void add_option_flags(CLI::App& command, Variables& variables) {
       {"memory_limit", "For the whole process, such as 1.5G or 80%"},
       {"max_wait_seconds", "Refuse a run that waits longer"},
       {"max_concurrent_runs", "A number, or auto"},
+      {"split_batches", "Serve large batches in parts of these bytes, or auto"},
       {"kernel_cache", "The most kernels that oneDNN keeps"}};
   const auto add = [&](const std::string& option) {
     const std::string flag = "--" + boost::replace_all_copy(option, "_", "-");

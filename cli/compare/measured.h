@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "compare/arms.h"
+#include "compare/difference.h"
 #include "resident.h"
 #include "worker_process.h"
 
@@ -43,6 +44,8 @@ struct Measured {
   std::string problem;
   std::filesystem::path malloc;  ///< The library that serves it.
   std::vector<ProcessRecord> processes;
+  /// From the default arm's outputs. Set if it has split_batches, and their bits differed.
+  std::optional<Difference> difference;
 };
 
 /// What was compared, and how.

@@ -112,6 +112,7 @@ class ModelComparison final : public Comparison {
     std::unique_ptr<WorkerProcess> worker;
     std::optional<PeakMeter> meter;
     double served_seconds = 0;
+    bool splits_batches = false;
   };
 
   void give_up(std::size_t arm) override { running_[arm] = {}; }
@@ -176,7 +177,8 @@ class ModelComparison final : public Comparison {
     result.processes.push_back({.loaded = resident,
                                 .has_exact_peak = running.meter->is_exact(),
                                 .curve = {{0, resident.anonymous_bytes}}});
-    if (result.arm.use_memplan) worker.ask({{"do", "enable"}, {"afresh", false}});
+    if (!result.arm.use_memplan) return;
+    running.splits_batches = worker.ask({{"do", "enable"}, {"afresh", false}})["splits_batches"];
   }
 
   void take_turns(int rounds) {
@@ -203,6 +205,26 @@ class ModelComparison final : public Comparison {
         next_requests(std::max(2 * job_.workers, (min_checked_requests - 1) / processes_ + 1));
     each_arm("checking outputs",
              [&](Measured& result, std::size_t arm) { conclude(result, arm, requests); });
+    each_arm("checking outputs",
+             [&](Measured& result, std::size_t arm) { measure_difference(result, arm, requests); });
+  }
+
+  void measure_difference(Measured& result, std::size_t arm, const std::vector<Request>& checked) {
+    if (!running_[arm].splits_batches ||
+        result.processes.back().hashes == results()[0].processes.back().hashes) {
+      return;
+    }
+    const TemporaryFolder folder;
+    Difference difference = result.difference.value_or(Difference());
+    for (const Request& request : checked) {
+      const auto dump = [&](std::size_t of_arm) {
+        const std::string path = folder.path() + "/" + std::to_string(of_arm);
+        running_[of_arm].worker->ask({{"do", "dump"}, {"request", request}, {"path", path}});
+        return path;
+      };
+      difference.add(dump(arm), dump(0));
+    }
+    result.difference = difference;
   }
 
   // Memory is read first, because hashing outputs takes more of it.

@@ -1,6 +1,8 @@
 #include "compare/results.h"
 
 #include <algorithm>
+#include <iomanip>
+#include <sstream>
 
 #include "base/range.h"
 #include "compare/figures.h"
@@ -55,6 +57,11 @@ std::string outputs_of(const Measured& arm, const Measured& base, const Subject&
     return "identical";
   }
   if (!repeats_itself(base, subject)) return "not comparable";
+  if (arm.difference && arm.difference->is_rounding) {
+    std::ostringstream text;
+    text << "within " << std::scientific << std::setprecision(1) << arm.difference->share;
+    return text.str();
+  }
   return arm.arm.use_static_runtime != base.arm.use_static_runtime ? "other kernels" : "different";
 }
 
@@ -97,6 +104,7 @@ json arm_results(const Measured& arm, const std::vector<Measured>& arms, const S
   result["malloc"] = arm.malloc.filename();
   result["command"] = command_for(arm, subject);
   result["outputs"] = outputs_of(arm, reference_for(arm, arms), subject);
+  if (arm.difference) result["largest_difference"] = arm.difference->share;
   if (&arm != &base) result["against_default"] = ratios_of(arm, base, subject);
   if (&arm != &memplan && memplan.status == "ok") {
     result["memplan_against"] = ratios_of(memplan, arm, subject);

@@ -41,7 +41,8 @@ function requestTable({ is_program: isProgram }, arms) {
       ["warm-up s", "warm_up_seconds", time(1)]];
   return section(isProgram ? "Runs" : "Requests",
     (isProgram ? "" : "Half of the requests take under p50, and 99% under p99. ") + "A page fault is the " +
-    "system's work to supply fresh memory. Outputs are compared with the default's, bit for bit.",
+    "system's work to supply fresh memory. Outputs are compared with the default's, bit for bit. Where batches were " +
+    "split, the figure is the largest difference, as a share of the largest value.",
     figureTable(arms, [...times, ["faults", "faults_per_request", (count) => count.toFixed(1)],
       ["outputs", "outputs", String]]));
 }

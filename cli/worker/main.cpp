@@ -5,11 +5,14 @@
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/GradMode.h>
 
+#include <array>
+#include <fstream>
 #include <iostream>
 #include <sstream>
 
 #include "memplan/embed.h"
 #include "memplan/error.h"
+#include "memplan/part_sizer.h"
 #include "memplan/torch_compat.h"
 #include "memplan/tracing_allocator.h"
 #include "whole_file.h"
@@ -19,6 +22,8 @@ namespace memplan::cli {
 namespace {
 
 using nlohmann::json;
+
+constexpr std::int64_t dumped_at_once = 1 << 16;
 
 json describe_process(std::size_t pairs, std::size_t bytes) {
   std::vector<std::pair<c10::DataPtr, std::unique_ptr<char[]>>> held;
@@ -39,29 +44,58 @@ class Worker {
   explicit Worker(const Job& job)
       : model_(load_model(job)),
         source_(job, model_),
-        embedded_(model_.module ? embedded_memory(*model_.module) : nullptr) {}
+        embedded_(model_.module ? embedded_memory(*model_.module) : nullptr),
+        may_split_(model_.module && !job.use_static_runtime) {}
 
   json carry_out(const std::string& name, const json& order) {
     if (name == "serve") {
       // An embedded model opens its own runs.
-      return server_.serve(order, model_, source_, embedded_ ? nullptr : memory_.get());
+      return server_.serve(order, model_, source_, embedded_ ? nullptr : memory_.get(),
+                           splitter_.get());
     }
     if (memory_) memory_->wait_for_plans();
     if (name == "stats") return stats();
     if (name == "predict") return predict(source_.arguments_of(order["request"], true));
     if (name == "embed") return save_embedded(order["requests"], order["path"]);
+    if (name == "enable") return enable(order["afresh"]);
     if (name == "values") source_.make_values(order["elements"]);
-    if (name == "enable") enable(order["afresh"]);
+    if (name == "dump") dump(source_.arguments_of(order["request"]), order["path"]);
     if (name == "save") memory_->save(order["path"].get<std::string>());
     if (name == "trim") memory_->trim();
     return {};
   }
 
  private:
-  void enable(bool afresh) {
+  json enable(bool afresh) {
     if (embedded_ && afresh) throw Error("the model has an embedded plan. Give the original model");
+    splitter_.reset();
     memory_.reset();
     memory_ = embedded_ ? embedded_ : std::make_shared<ModelMemory>(Options{.name = model_.name});
+    if (may_split_ && detail::splits_batches(*memory_)) {
+      splitter_ = std::make_unique<BatchSplitter>(*memory_, model_.module.value());
+    }
+    return {{"splits_batches", splitter_ != nullptr}};
+  }
+
+  void dump(const Arguments& arguments, const std::string& path) {
+    std::ofstream file(path, std::ios::binary);
+    const auto write = [&](const double* numbers, std::int64_t count) {
+      file.write(reinterpret_cast<const char*>(numbers), count * std::int64_t{sizeof(double)});
+    };
+    const c10::IValue output =
+        splitter_ ? splitter_->forward(arguments) : model_.make_forward()(arguments);
+    output.visit([&](const c10::IValue& part) {
+      if (!part.isTensor() || !part.toTensor().defined()) return false;
+      const at::Tensor& tensor = part.toTensor();
+      const std::array head = {static_cast<double>(tensor.numel()),
+                               detail::rounding_share_of(tensor.scalar_type())};
+      write(head.data(), std::ssize(head));
+      for (const at::Tensor& chunk : tensor.to_dense().flatten().split(dumped_at_once)) {
+        write(chunk.to(at::kDouble).contiguous().data_ptr<double>(), chunk.numel());
+      }
+      return false;
+    });
+    if (!file.flush()) throw Error("cannot write " + path);
   }
 
   json stats() const {
@@ -80,7 +114,8 @@ class Worker {
       if (part.isTensor() && part.toTensor().has_storage()) input_bytes += part.toTensor().nbytes();
       return false;
     });
-    const std::optional<std::uint64_t> bytes = memory_->predict(arguments);
+    const std::optional<std::uint64_t> bytes =
+        splitter_ ? splitter_->predict(arguments) : memory_->predict(arguments);
     return {{"inputs", to_string(tracer.trace().shape)},
             {"input_bytes", input_bytes},
             {"bytes", bytes ? json(*bytes) : json()}};
@@ -99,7 +134,9 @@ class Worker {
   const Model model_;
   ArgumentSource source_;
   const std::shared_ptr<ModelMemory> embedded_;
+  const bool may_split_;
   std::shared_ptr<ModelMemory> memory_;
+  std::unique_ptr<BatchSplitter> splitter_;
   Server server_;
 };
 

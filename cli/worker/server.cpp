@@ -43,7 +43,8 @@ void hash_into(std::size_t& hash, const c10::IValue& output) {
 }  // namespace
 
 nlohmann::json Server::serve(const nlohmann::json& order, const Model& model,
-                             const ArgumentSource& source, ModelMemory* memory) {
+                             const ArgumentSource& source, ModelMemory* memory,
+                             BatchSplitter* splitter) {
   const nlohmann::json& requests = order["requests"];
   const std::vector<int> numbers = order["threads"];
   std::vector<double> seconds(requests.size());
@@ -60,8 +61,9 @@ nlohmann::json Server::serve(const nlohmann::json& order, const Model& model,
       while ((index = taken++) < requests.size()) {
         const Arguments arguments = source.arguments_of(requests[index]);
         const auto start = Clock::now();
-        Run run = memory != nullptr ? memory->run(arguments) : Run();
-        c10::IValue output = forwards_.at(thread)(arguments);
+        Run run = memory != nullptr && splitter == nullptr ? memory->run(arguments) : Run();
+        c10::IValue output =
+            splitter != nullptr ? splitter->forward(arguments) : forwards_.at(thread)(arguments);
         run.close();
         if (!hashes.empty()) hash_into(hashes[index], output);
         output = c10::IValue();  // Freeing the output is part of a request.

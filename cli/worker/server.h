@@ -4,7 +4,7 @@
 
 #include <map>
 
-#include "memplan/model_memory.h"
+#include "memplan/batch_splitter.h"
 #include "worker/arguments.h"
 
 namespace memplan::cli {
@@ -13,9 +13,10 @@ namespace memplan::cli {
 /// thread lives on after the order, so it keeps its caches and its heap.
 class Server {
  public:
-  /// Opens a run of `memory` around each request, unless that is null.
+  /// Opens a run of `memory` around each request, unless that is null. If there is a `splitter`,
+  /// it serves the requests instead.
   nlohmann::json serve(const nlohmann::json& order, const Model& model,
-                       const ArgumentSource& source, ModelMemory* memory);
+                       const ArgumentSource& source, ModelMemory* memory, BatchSplitter* splitter);
 
  private:
   std::map<int, Forward> forwards_;  // By the thread's number, as are the threads.

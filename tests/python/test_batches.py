@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import json
 import pickle
 import sys
 from collections import UserDict, namedtuple
@@ -11,7 +12,7 @@ import memplan
 import numpy as np
 import pytest
 import torch
-from support import Convnet, cli, identical, tensors_of
+from support import QUICK, Convnet, cli, compare, identical, tensors_of
 from test_limit import program
 from torch import nn
 
@@ -332,3 +333,44 @@ print(max(seen))
     result = cli("exec", "--split-batches", "160K", "--", sys.executable, "-c", text)
     assert result.stdout == "8\n"
     assert "was not split, because the output depends on the other rows" in result.stderr
+
+
+class Drifts(nn.Module):
+    """Batches of over eight rows shift its result, as another kernel's rounding would."""
+
+    def __init__(self, shift):
+        super().__init__()
+        self.shift = shift
+
+    def forward(self, x):
+        return x.tanh() * 2 + (self.shift if x.size(0) > 8 else 0.0)
+
+
+def drifting():
+    return Drifts(2e-6)
+
+
+def saved_drifting(folder, shift):
+    torch.jit.script(Drifts(shift)).save(folder / "model.pt")
+    return folder / "model.pt"
+
+
+@pytest.mark.parametrize("shift", ["eager", 2e-6, 0.5])
+def test_compare_gives_the_largest_difference(tmp_path, shift):
+    model = f"{__file__}:drifting" if shift == "eager" else saved_drifting(tmp_path, shift)
+    arguments = (model, "--input", "64,4096", "--split-batches", "300K", "--round-seconds", 0)
+    method = ("--rounds", 2, "--warm-up", 2, *QUICK[4:])
+    arms, _ = compare(tmp_path, *arguments, *method, status=1 if shift == 0.5 else 0)
+    difference = arms["memplan"]["largest_difference"]
+    assert difference == pytest.approx(0.2 if shift == 0.5 else 1e-6, rel=0.2)
+    assert arms["memplan"]["outputs"] == (
+        "different" if shift == 0.5 else f"within {difference:.1e}"
+    )
+
+
+@pytest.mark.parametrize("rows", ["256", "1..256"])
+def test_size_counts_one_part_and_the_joined_outputs(tmp_path, rows):
+    options = ("--memory", "4G", "--threads", 1, "--split-batches", "300K", "--json")
+    result = cli("size", saved_drifting(tmp_path, 0.0), "--input", f"{rows},4096", *options)
+    inputs_and_outputs = 2 * 256 * 4096 * 4
+    assert 0 < json.loads(result.stdout)["requests"][-1]["bytes"] - inputs_and_outputs < 400 << 10

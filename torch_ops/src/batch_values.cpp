@@ -8,6 +8,8 @@
 #include <numeric>
 #include <sstream>
 
+#include "memplan/part_sizer.h"
+
 namespace memplan::detail {
 namespace {
 
@@ -123,8 +125,7 @@ bool tensors_agree(const at::Tensor& one, const at::Tensor& other, bool allows_r
   if (one.equal(other)) return true;
   if (!one.is_floating_point() && !one.is_complex()) return false;
   if (!allows_rounding && !one.sum().isnan().item<bool>()) return false;
-  double share = one.element_size() > 2 ? 1e-5 : one.scalar_type() == at::kHalf ? 0x1p-8 : 0x1p-5;
-  if (!allows_rounding) share = 0;
+  const double share = allows_rounding ? rounding_share_of(one.scalar_type()) : 0;
   const auto largest = one.abs().nan_to_num(0, 0, 0).max().item<double>();
   return one.allclose(other, 0, share * largest, true);
 }

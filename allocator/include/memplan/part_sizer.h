@@ -15,6 +15,12 @@ namespace memplan::detail {
 
 MEMPLAN_API bool splits_batches(const ModelMemory& memory);
 
+/// Of a tensor's largest value, the share by which rounding may set a part apart from the whole.
+inline double rounding_share_of(c10::ScalarType type) {
+  if (!c10::isFloatingType(type) && !c10::isComplexType(type)) return 0;
+  return type == c10::kHalf ? 0x1p-8 : type == c10::kBFloat16 ? 0x1p-5 : 1e-5;
+}
+
 /// Chooses the parts for one model's calls under split_batches. It goes by runs that it measures on
 /// a few rows, and never by estimates, since those change with the traffic and would change the
 /// bits of a result. Thread-safe.

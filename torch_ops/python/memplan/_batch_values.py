@@ -20,12 +20,17 @@ _INPUT, _OUTPUT = ("input",), ("output",)
 _SIMPLE = (type(None), bool, int, float, complex, str, bytes, enum.Enum, torch.dtype, torch.device)
 # An image has at most this many channels, so a larger first dimension is more likely a batch.
 _MAX_CHANNELS = 4
-# Of a tensor's largest value, rounding explains these shares, or else 1e-5.
-_ROUNDING = {torch.float16: 2**-8, torch.bfloat16: 2**-5}
 
 
 class UnsplittableError(Exception):
     """A call must run whole. The text continues "... because"."""
+
+
+def rounding_share_of(dtype: torch.dtype) -> float:
+    """Of a tensor's largest value, the share by which a part may differ from the whole."""
+    if not dtype.is_floating_point and not dtype.is_complex:
+        return 0
+    return {torch.float16: 2**-8, torch.bfloat16: 2**-5}.get(dtype, 1e-5)
 
 
 def _is_array(leaf: Any) -> bool:
@@ -83,7 +88,7 @@ def _leaves_agree(one: Any, other: Any, allows_rounding: bool) -> bool:
         return is_equal
     if not allows_rounding and not one.sum().isnan():
         return False
-    share = _ROUNDING.get(one.dtype, 1e-5) if allows_rounding else 0
+    share = rounding_share_of(one.dtype) if allows_rounding else 0
     largest = float(one.abs().nan_to_num(0, 0, 0).max())
     return torch.allclose(one, other, rtol=0, atol=share * largest, equal_nan=True)
 

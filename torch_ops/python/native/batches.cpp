@@ -21,7 +21,8 @@ auto inputs_from(const py::function& make_call) {
 }  // namespace
 
 void bind_batches(py::module_& module) {
-  module.def("largest", [](const ModelMemory& memory, const py::function& make_call, std::uint64_t at_most, std::optional<std::uint64_t> bytes) {
+  module.def("largest", [](const ModelMemory& memory, const py::function& make_call,
+                           std::uint64_t at_most, std::optional<std::uint64_t> bytes) {
     return memory.largest(inputs_from(make_call), at_most, bytes);
   });
   module.def("splits_batches", detail::splits_batches);
@@ -37,9 +38,10 @@ void bind_batches(py::module_& module) {
                return measure(count).cast<std::uint64_t>();
              });
            })
-      .def("predict", [](PartSizer& self, std::uint64_t rows, const py::function& first_rows) {
-        return self.predict(rows, inputs_from(first_rows));
-      })
+      .def("predict",
+           [](PartSizer& self, std::uint64_t rows, const py::function& first_rows) {
+             return self.predict(rows, inputs_from(first_rows));
+           })
       .def("peak_bytes_of",
            [](PartSizer& self, const py::function& call) {
              return self.peak_bytes_of([&] { call(); });

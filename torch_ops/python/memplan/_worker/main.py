@@ -17,11 +17,14 @@ from typing import Any
 import torch
 
 from memplan import ModelMemory, disable, enable, memory_of
+from memplan._record import RECORD
+from memplan._splitter import Splitter
 from memplan._worker.model import (
     ArgumentSource,
     Job,
     JobError,
     cause_of,
+    dump_output,
     hash_output,
     load_model,
     tensors_in,
@@ -52,6 +55,11 @@ class Worker:
         memory.wait_for_plans()
         return memory
 
+    @property
+    def _splitter(self) -> Splitter | None:
+        record = vars(self._model).get(RECORD)
+        return record.splitter if record is not None else None
+
     def describe(self, pairs: int, bytes: int) -> Reply:
         held = [
             (torch.empty(bytes, dtype=torch.int8), array("b", [0]) * bytes) for _ in range(pairs)
@@ -69,11 +77,12 @@ class Worker:
     def values(self, elements: list[int]) -> None:
         self._source.make_values(elements)
 
-    def enable(self, afresh: bool) -> None:
+    def enable(self, afresh: bool) -> Reply:
         if memory_of(disable(self._model) if afresh else self._model) is None:
             enable(self._model)
         elif afresh:
             raise JobError("the model has an embedded plan. Give the original model")
+        return {"splits_batches": self._splitter is not None}
 
     def serve(self, requests: list[Any], threads: list[int], hash: bool) -> Reply:
         seconds, hashes = [0.0] * len(requests), [0] * len(requests) * hash
@@ -113,6 +122,10 @@ class Worker:
             "hashes": hashes,
         }
 
+    def dump(self, request: Any, path: str) -> None:
+        inputs, named = self._source.arguments_of(request)
+        dump_output(self._model(*inputs, **named), path)
+
     def stats(self) -> Reply:
         findings = [f"{finding.cause} {finding.advice}" for finding in self._memory.explain()]
         return {"stats": asdict(self._memory.stats()), "findings": findings}
@@ -122,12 +135,13 @@ class Worker:
 
     def predict(self, request: Any) -> Reply:
         arguments = self._source.arguments_of(request, is_meta=True)
+        memory, splitter, call = self._memory, self._splitter, (arguments.inputs, arguments.named)
         tensors = tensors_in(arguments)
         shapes = (f"{one.dtype}:{','.join(map(str, one.shape))}" for one in tensors)
         return {
             "inputs": " ".join(shapes).replace("torch.", "").replace("float32:", ""),
             "input_bytes": sum(one.numel() * one.element_size() for one in tensors),
-            "bytes": self._memory.predict(*arguments.inputs, **arguments.named),
+            "bytes": splitter.predict(call) if splitter else memory._native.predict(*call),
         }
 
     def trim(self) -> None:

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import struct
 import sys
 import zlib
 from collections.abc import Iterator, Mapping
@@ -10,6 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+
+from memplan._batch_values import rounding_share_of
 
 Job = dict[str, Any]
 
@@ -93,6 +96,15 @@ def hash_output(output: Any) -> int:
         elif isinstance(leaf, int | float | str):
             digest = zlib.crc32(repr(leaf).encode(), digest)
     return digest
+
+
+def dump_output(output: Any, path: str) -> None:
+    """As the order "dump" says. A chunk at a time, so that it takes little memory."""
+    with open(path, "wb") as file:
+        for tensor in tensors_in(output):
+            file.write(struct.pack("dd", tensor.numel(), rounding_share_of(tensor.dtype)))
+            for chunk in tensor.to_dense().flatten().split(1 << 16):
+                file.write(_bytes_of(chunk.double().contiguous()))
 
 
 def _read_request(path: str, model: torch.nn.Module) -> Arguments:
