@@ -108,7 +108,7 @@ TEST_F(Estimates, AVaryingShapesWorstIsStoredWithItsPlan) {
   for (const std::int64_t bytes : {mb, mb, mb, 9 * mb, mb}) serve_holding(bytes);
   const Plan stored = model->plans().at(0);
   model = make_model();
-  model->add_plan(stored);
+  model->add({.plans = {stored}});
   for (int run = 0; run < 3; ++run) serve_holding(mb);
   EXPECT_GE(estimate().likely_bytes, 9 * mb);
   EXPECT_EQ(estimate().certain_bytes, 0);

@@ -33,7 +33,7 @@ TEST(Plans, AVersion1PlanServesTheShapesThatItWasMadeFor) {
     plan.trace.shape.tensors.clear();
     if (is_for_several) plan.trace.shape.sizes = 0;
     const auto model = make_model();
-    model->add_plan(plan);
+    model->add({.plans = {plan}});
     for (const std::int64_t length : {1000, 900}) {
       ASSERT_TRUE(serve(*model, chain(8, 4 * length), tensor_of({length})));
     }

@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <boost/container/static_vector.hpp>
-#include <cmath>
 
 #include "base/host_pause.h"
 #include "base/mallocs.h"
@@ -22,8 +21,6 @@ constexpr std::uint64_t max_asked_bytes = std::uint64_t{1} << 44;
 // A tensor outside requests that is smaller than this needs only room that nobody holds. It may be
 // made for a request by a thread that memplan cannot see, such as an intra-op thread.
 constexpr std::uint64_t min_bytes_to_queue = 1 << 20;
-constexpr std::uint64_t min_ordinary_need = 1 << 20;
-constexpr double weight_of_latest_need = 1.0 / 16;
 // Threads keep MKL's buffers until the process has grown by one part in this many of the room.
 constexpr std::uint64_t caches_share = 8;
 
@@ -31,9 +28,6 @@ constexpr Seconds stall_look_interval{0.05};
 // Only the main thread handles the host's signals, and one that went to another wakes nobody.
 constexpr Seconds signal_interval{0.1};
 constexpr Seconds longest_sleep{3600};
-
-// A shortfall is forgotten after this long without another.
-constexpr Seconds shortfall_lifetime{300};
 
 class LooseTensor final : public Reservation {
  public:
@@ -145,11 +139,11 @@ void Gate::apply_limits() {
   has_limit_.store(least[0] || least[1], std::memory_order_relaxed);
   is_ready_.store(false, std::memory_order_relaxed);
   is_exhausted_ = false;
-  largest_served_ = 0;
+  served_.forget_largest();
   if (has_limit()) return;
   stops_tensors_.store(false, std::memory_order_relaxed);
   ledger_.set_ceiling(boundless_bytes);
-  log_of_ordinary_need_ = 0;
+  served_ = {};
 }
 
 // A run that goes on in the child finds its request ended, and takes its memory tensor by tensor.
@@ -203,10 +197,6 @@ void Gate::leave_service() noexcept {
 
 // ---- Answers ----
 
-std::uint64_t Gate::ordinary_need() const {
-  return std::max(static_cast<std::uint64_t>(std::exp(log_of_ordinary_need_)), min_ordinary_need);
-}
-
 Refusal Gate::refusal_of(const Waiter& waiter, Answer answer, Seconds now) {
   Budget& budget = ledger_.budget;
   const Reservation& request = *waiter.reservation;
@@ -234,9 +224,9 @@ Refusal Gate::refusal_of(const Waiter& waiter, Answer answer, Seconds now) {
   refusal.available_bytes =
       less(is_idle ? budget.open_room() : budget.best_room(), refusal.kept_bytes);
   // One as large as this has been served, so whatever is in its way may go again.
-  const bool may_fit_later = refusal.needed_bytes <= largest_served_ ||
+  const bool may_fit_later = refusal.needed_bytes <= served_.largest_bytes() ||
                              refusal.needed_bytes + waiter.own_bytes <= budget.best_room();
-  if ((is_idle || is_exhausted_) && refusal.available_bytes < ordinary_need()) {
+  if ((is_idle || is_exhausted_) && refusal.available_bytes < served_.ordinary_bytes()) {
     refusal.reason = Reason::exhausted;
     is_exhausted_ = true;
   } else if (!may_fit_later) {
@@ -259,10 +249,8 @@ Seconds Gate::max_wait_of(const Waiter& waiter) const {
 }
 
 void Gate::note_queued(Waiter& waiter, Seconds now) {
-  WaitTotals& totals = totals_of(waiter);
   waiter.is_queued = true;
-  ++totals.waits;
-  totals.most_queued = std::max(totals.most_queued, ++totals.queued);
+  totals_of(waiter).note_queued();
   const Turns* const turns = waiter.kind->turns;
   const std::int64_t lack = static_cast<std::int64_t>(waiter.asked) -
                             ledger_.queue.free_bytes(ledger_.budget.supply(ledger_.usage(now)));
@@ -278,35 +266,8 @@ void Gate::note_queued(Waiter& waiter, Seconds now) {
 }
 
 void Gate::note_end_of_wait(Waiter& waiter, Seconds now) {
-  WaitTotals& totals = totals_of(waiter);
-  const bool is_refused =
-      waiter.answer != Answer::granted && waiter.answer != Answer::pending && !waiter.is_optional;
-  const bool was_queued = std::exchange(waiter.is_queued, false);
-  if (!is_refused && !was_queued) return;
-  Shortfall& shortfall = totals.shortfall;
-  if (now > shortfall.latest + shortfall_lifetime) shortfall = {};
-  shortfall.latest = now;
-  if (was_queued) {
-    const Seconds time = std::max(now - waiter.since, Seconds(0));
-    --totals.queued;
-    totals.waited += time;
-    waiter.reservation->waited_ += time;
-    ++(shortfall.*waiter.cause).count;
-    (shortfall.*waiter.cause).time += time;
-  }
-  if (waiter.cause == &Shortfall::for_memory) {
-    shortfall.demand_bytes = std::max(shortfall.demand_bytes, waiter.reservation->likely_bytes_);
-    shortfall.limit_needed = std::max(shortfall.limit_needed, waiter.limit_needed);
-  }
-  if (!is_refused) return;
-  ++totals.refusals;
-  if (waiter.refusal.limit_bytes == 0) return;
-  const Refusal& refusal = waiter.refusal;
-  ++shortfall.refusals;
-  shortfall.demand_bytes = std::max(shortfall.demand_bytes, refusal.needed_bytes);
-  shortfall.limit_needed =
-      std::max(shortfall.limit_needed,
-               refusal.limit_bytes + less(refusal.needed_bytes, refusal.available_bytes));
+  Reservation& request = *waiter.reservation;
+  request.waited_ += totals_of(waiter).note_end(waiter, request.likely_bytes_, now);
 }
 
 void Gate::note_admitted(Reservation& reservation) {
@@ -589,14 +550,9 @@ void Gate::leave(Reservation& reservation, bool completed) noexcept {
     ++reservation.kind->version;
   }
   if (ledger_.sole_request == &reservation) ledger_.sole_request = nullptr;
-  if (completed && reservation.peak_bytes_ > 0) {
-    const double log = std::log(static_cast<double>(reservation.peak_bytes_));
-    log_of_ordinary_need_ +=
-        (log - log_of_ordinary_need_) * (log_of_ordinary_need_ > 0 ? weight_of_latest_need : 1);
-  }
   if (completed) {
     is_exhausted_ = false;
-    largest_served_ = std::max(largest_served_, reservation.peak_bytes_);
+    served_.note(reservation.peak_bytes_);
   }
   ledger_.holdings.pass_to_thread(reservation.holdings_, system_.thread_id());
   if (reservation.loop_thread_ != 0) {
@@ -642,7 +598,7 @@ void Gate::end_run(Reservation& reservation, QueuedKind* turn_kind) noexcept {
 
 // ---- Memory ----
 
-Gate::Grant Gate::grant(Reservation* reservation, std::uint64_t size, Seconds now) {
+Grant Gate::grant(Reservation* reservation, std::uint64_t size, Seconds now) {
   if (!ledger_.budget.try_to_hold(ledger_.usage(now).used_bytes + size, ledger_.usage(now)))
     return {};
   Grant granted = note_granted(reservation, size);
@@ -650,7 +606,7 @@ Gate::Grant Gate::grant(Reservation* reservation, std::uint64_t size, Seconds no
   return granted;
 }
 
-Gate::Grant Gate::note_granted(Reservation* reservation, std::uint64_t size) {
+Grant Gate::note_granted(Reservation* reservation, std::uint64_t size) {
   if (reservation != nullptr) {
     ledger_.queue.hold(*reservation, size);
     reservation->peak_bytes_ = std::max(reservation->peak_bytes_, reservation->held);
@@ -665,7 +621,7 @@ Gate::Grant Gate::note_granted(Reservation* reservation, std::uint64_t size) {
 }
 
 // It is a request that ends as soon as it has its memory.
-Gate::Grant Gate::take_outside_requests(Lock& lock, std::uint64_t size, bool is_optional) {
+Grant Gate::take_outside_requests(Lock& lock, std::uint64_t size, bool is_optional) {
   if (size < min_bytes_to_queue) {
     if (Grant granted = grant(nullptr, size, system_.now())) return granted;
   }
@@ -698,7 +654,7 @@ Gate::Grant Gate::take_outside_requests(Lock& lock, std::uint64_t size, bool is_
   }
 }
 
-Gate::Grant Gate::take(const Asker& asker, std::uint64_t size) {
+Grant Gate::take(const Asker& asker, std::uint64_t size) {
   size = round_up(std::min(size, max_asked_bytes), slot_alignment);
   make_ready();
   if (size >= min_bytes_to_queue) watch_.glance();
@@ -729,64 +685,6 @@ Gate::Grant Gate::take(const Asker& asker, std::uint64_t size) {
     throw_if_refused(lock, waiter);
   }
   return take_outside_requests(lock, size, asker.is_optional);
-}
-
-Gate::Grant& Gate::Grant::operator=(Grant&& other) noexcept {
-  keep(nullptr, true);
-  gate_ = std::exchange(other.gate_, nullptr);
-  reservation_ = other.reservation_;
-  size_ = other.size_;
-  return *this;
-}
-
-// Since the grant, others may have been granted more and taken it, or the room may have shrunk.
-Pool::Result Gate::Grant::take_from_pool(
-    std::uint64_t pool_budget, const std::function<Pool::Result(std::uint64_t)>& take) const {
-  Ledger& ledger = gate_->ledger_;
-  for (std::uint64_t ceiling = ledger.pool_ceiling.load(std::memory_order_relaxed);;) {
-    const Pool::Result result = take(std::min(pool_budget, ceiling));
-    if (result == Pool::Result::granted) ledger.pool.settle_within(ceiling);
-    if (result != Pool::Result::over_budget || pool_budget <= ceiling) return result;
-    ceiling = std::max(ledger.pool_ceiling.load(std::memory_order_relaxed),
-                       ledger.pool.used_bytes() + size_);
-  }
-}
-
-// Where every mapped page passes for written, an unwritten one would hide other code's memory.
-void Gate::Grant::prepare(void* memory) const {
-  if (!gate_->writes_new_pages_.load(std::memory_order_relaxed)) return;
-  const std::uint64_t page_bytes = gate_->system_.page_bytes();
-  for (std::uint64_t offset = 0; offset + slot_alignment < size_; offset += page_bytes) {
-    static_cast<volatile char*>(memory)[offset] = 0;
-  }
-}
-
-void Gate::Grant::keep(const void* key, bool is_pooled) noexcept {
-  Gate* const gate = std::exchange(gate_, nullptr);
-  if (gate == nullptr) return;
-  Ledger& ledger = gate->ledger_;
-  Lock lock(ledger.mutex);
-  ledger.granted_bytes = less(ledger.granted_bytes, size_);
-  Reservation* const request =
-      reservation_ != nullptr && reservation_->is_admitted() ? reservation_ : nullptr;
-  try {
-    if (key != nullptr) {
-      // Another thread may have freed a block just before it was adopted.
-      if (const auto [ticket, bytes] = ledger.holdings.shrink(key, 0); ticket != nullptr) {
-        ledger.queue.release(*ticket, bytes);
-      }
-      ledger.holdings.add(key, {{},
-                                size_,
-                                request,
-                                request != nullptr ? &request->holdings_ : nullptr,
-                                gate->system_.thread_id(),
-                                is_pooled});
-    }
-  } catch (const std::bad_alloc&) {
-    key = nullptr;  // The pool or the meter still counts it, though for nobody.
-  }
-  if (key == nullptr && request != nullptr) ledger.queue.release(*request, size_);
-  if (ledger.queue.has_waits()) gate->decide(lock);
 }
 
 bool Gate::is_short_of(const Reservation* reservation, std::uint64_t size) {
@@ -882,7 +780,8 @@ bool Gate::can_serve() {
     const Supply supply = ledger_.budget.supply(ledger_.usage(system_.now()));
     const Queue::Totals& totals = ledger_.queue.totals();
     const bool is_idle = totals.admitted + supply.elsewhere.admitted == 0;
-    const bool fits = less(supply.whole_room, less(supply.used, totals.held)) >= ordinary_need();
+    const bool fits =
+        less(supply.whole_room, less(supply.used, totals.held)) >= served_.ordinary_bytes();
     if (fits || is_idle) is_exhausted_ = !fits;
     return !is_exhausted_;
   };
@@ -894,15 +793,8 @@ void Gate::describe(const Account& account, Stats& stats) {
   const bool is_ready = is_ready_.load(std::memory_order_acquire);
   if (has_limit()) is_ready ? watch_.glance() : watch_.sample();
   const std::lock_guard guard(ledger_.mutex);
-  const auto add = [&](const WaitTotals& totals) {
-    stats.waits += totals.waits;
-    stats.wait_seconds += totals.waited.count();
-    stats.refusals += totals.refusals;
-    stats.queue_length += totals.queued;
-    stats.queue_peak_length = std::max(stats.queue_peak_length, totals.most_queued);
-  };
-  add(account.totals);
-  if (counts_loose_tensors(account)) add(loose_totals_);
+  account.totals.add_to(stats);
+  if (counts_loose_tensors(account)) loose_totals_.add_to(stats);
   Budget& budget = ledger_.budget;
   if (watch_.service) stats.service_workers = 1 + budget.others().workers;
   if (!has_limit()) return;
@@ -924,15 +816,10 @@ bool Gate::counts_loose_tensors(const Account& account) const {
 std::optional<Shortfall> Gate::shortfall(const Account& account) {
   const Seconds now = system_.now();
   const std::lock_guard guard(ledger_.mutex);
-  const auto is_notable = [&](const Shortfall& one) {
-    return now <= one.latest + shortfall_lifetime &&
-           (one.refusals > 0 || std::max({one.for_memory.count, one.for_turns.count,
-                                          one.for_explorer.count}) >= Shortfall::notable_waits);
-  };
   std::optional<Shortfall> found;
-  if (is_notable(account.totals.shortfall)) {
+  if (account.totals.shortfall.is_notable(now)) {
     found = account.totals.shortfall;
-  } else if (counts_loose_tensors(account) && is_notable(loose_totals_.shortfall)) {
+  } else if (counts_loose_tensors(account) && loose_totals_.shortfall.is_notable(now)) {
     found = loose_totals_.shortfall;
   }
   if (found) found->is_exhausted = is_exhausted_;

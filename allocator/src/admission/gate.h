@@ -7,9 +7,11 @@
 #include <optional>
 #include <vector>
 
+#include "admission/grant.h"
 #include "admission/memory_watch.h"
 #include "admission/request_history.h"
 #include "admission/reservation.h"
+#include "admission/served_requests.h"
 #include "base/background_thread.h"
 #include "memplan/stats.h"
 
@@ -22,31 +24,6 @@ namespace memplan::detail {
 /// A call that waits throws MemoryLimitError if it is refused, or Interrupted.
 class Gate {
  public:
-  /// The room for one allocation, from the gate's consent until the memory exists.
-  class Grant {
-   public:
-    Grant() = default;
-    Grant(Grant&& other) noexcept { *this = std::move(other); }
-    Grant& operator=(Grant&& other) noexcept;
-    ~Grant() { keep(nullptr, true); }
-    explicit operator bool() const { return gate_ != nullptr; }
-
-    /// Calls `take` with a budget for the pool.
-    Pool::Result take_from_pool(std::uint64_t pool_budget,
-                                const std::function<Pool::Result(std::uint64_t)>& take) const;
-    /// Counts the allocation until shrink() is called with the same key. Null gives the room back.
-    void keep(const void* key, bool is_pooled) noexcept;
-    /// For memory that was just taken, before keep().
-    void prepare(void* memory) const;
-
-   private:
-    friend class Gate;
-
-    Gate* gate_ = nullptr;
-    Reservation* reservation_ = nullptr;
-    std::uint64_t size_ = 0;
-  };
-
   /// Who asks for memory.
   struct Asker {
     Reservation* reservation = nullptr;  ///< It must outlive the grant.
@@ -131,6 +108,7 @@ class Gate {
 
  private:
   friend class Account;
+  friend class Grant;
   struct Wakeups;
 
   void add(Account& account);
@@ -141,7 +119,6 @@ class Gate {
   void make_ready();
   void measure_if_new();
 
-  std::uint64_t ordinary_need() const;
   Refusal refusal_of(const Waiter& waiter, Wait::Answer answer, Seconds now);
   WaitTotals& totals_of(const Waiter& waiter);
   Seconds max_wait_of(const Waiter& waiter) const;
@@ -178,8 +155,7 @@ class Gate {
   QueuedKind loose_tensors_;
   WaitTotals loose_totals_;
   std::uint64_t lag_bytes_ = 0;
-  double log_of_ordinary_need_ = 0;  // A running mean over the requests that were served.
-  std::uint64_t largest_served_ = 0;
+  ServedRequests served_;
   bool is_exhausted_ = false;
   bool is_joining_ = false;
   Seconds next_watch_{0};

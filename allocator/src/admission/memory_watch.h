@@ -31,9 +31,7 @@ class MemoryWatch {
   // These need the ledger's lock.
 
   /// Whether tidy() would gain nothing, so that a request may be refused.
-  bool is_final(Seconds now) const {
-    return now <= final_until_ && ledger_.budget.is_rest_current();
-  }
+  bool is_final(Seconds now) const { return now <= final_until_ && ledger_.budget.is_current(); }
   Seconds time_between_looks(Seconds now) const;
   void note_activity(Seconds now) { active_at_ = now; }
   /// Says that malloc may have free pages again.

@@ -55,6 +55,7 @@ class Reservation : public Ticket, public std::enable_shared_from_this<Reservati
 
  private:
   friend class Gate;
+  friend class Grant;
 
   // The gate's lock guards these.
   Waiter start_;

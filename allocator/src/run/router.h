@@ -78,7 +78,7 @@ class Router {
   [[gnu::noinline]] static Data allocate_under_limit(std::size_t size) {
     const std::shared_ptr<RequestState> request = current_request();
     if (request) request->note_shared();
-    Gate::Grant grant = unless_refused([&] { return Host::gate().take({request.get()}, size); });
+    Grant grant = unless_refused([&] { return Host::gate().take({request.get()}, size); });
     Elsewhere::note_allocation(size);
     void* pointer = nullptr;
     const auto take = [&](std::uint64_t budget) {

@@ -106,7 +106,7 @@ RunShare::~RunShare() {
   if (request_) request_->release(completed_ || !is_own_);
 }
 
-Gate::Grant RunShare::take(std::uint64_t size, bool is_optional) {
+Grant RunShare::take(std::uint64_t size, bool is_optional) {
   if (!runtime_.gate.stops_tensors()) return {};
   // Signal handlers may run while it waits, in the middle of this run's allocation. They must not
   // reach the run.

@@ -130,7 +130,7 @@ class RunState {
   std::shared_ptr<RunOwner> owner_;
   const RunShape shape_;
   std::optional<RunShare> share_;  // Set if it must pass the gate.
-  Gate::Grant grant_;              // For the allocation that is under way.
+  Grant grant_;                    // For the allocation that is under way.
   std::optional<Recorder> recorder_;
   std::unordered_map<const void*, Unplanned> unplanned_;
   std::uint64_t unplanned_bytes_ = 0;

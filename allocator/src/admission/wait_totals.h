@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/system.h"
+#include "memplan/stats.h"
+
+namespace memplan::detail {
+
+struct Waiter;
+
+/// The recent requests that could not start at once, for advice.
+struct Shortfall {
+  /// A few waits are what a limit is for.
+  static constexpr std::uint64_t notable_waits = 16;
+
+  struct Waits {
+    std::uint64_t count = 0;
+    Seconds time{0};
+  };
+
+  /// False once it is old, or with no refusal and few waits.
+  bool is_notable(Seconds now) const;
+
+  Waits for_memory;
+  Waits for_turns;
+  Waits for_explorer;  ///< Nothing told their size, so they went one at a time.
+  std::uint64_t refusals = 0;
+  std::uint64_t demand_bytes = 0;  ///< The largest that lacked memory.
+  std::uint64_t limit_needed = 0;  ///< For each of those to have started at once.
+  bool is_exhausted = false;
+  Seconds latest = Seconds::min();
+};
+
+/// The totals of Stats about waiting.
+struct WaitTotals {
+  void note_queued();
+  /// `demand_bytes` is what the request was likely to need. Returns the time that it waited.
+  Seconds note_end(Waiter& waiter, std::uint64_t demand_bytes, Seconds now);
+  void add_to(Stats& stats) const;
+
+  std::uint64_t waits = 0;
+  Seconds waited{0};
+  std::uint64_t refusals = 0;
+  std::uint64_t queued = 0;
+  std::uint64_t most_queued = 0;
+  Shortfall shortfall;
+};
+
+}  // namespace memplan::detail
