@@ -1,6 +1,6 @@
 """Text embeddings from several workers, which share one memory limit.
 
-    gunicorn embedding_service:app --workers 4 --worker-class uvicorn.workers.UvicornWorker --preload
+    gunicorn embedding_service:app --workers 4 -k uvicorn.workers.UvicornWorker --preload
     curl localhost:8000/embed --json '["a first text", "and a second"]'
 
 For /metrics to cover all workers, set PROMETHEUS_MULTIPROC_DIR to an empty folder.

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks.allocating import allocating
+from benchmarks.batched_zoo import batched
 from benchmarks.batches.table import batches
 from benchmarks.bench import Bench
 from benchmarks.calls import calls
@@ -26,7 +27,7 @@ from benchmarks.traffic import crowd, shapes, turns
 from benchmarks.waiters.table import waiters
 from benchmarks.workers.table import workers
 
-SPEED = (zoo, allocating, eager, calls, crowd, ops, coverage, noise)
+SPEED = (zoo, batched, allocating, eager, calls, crowd, ops, coverage, noise)
 MEMORY = (costs, shapes, prediction, size, limit, batches, turns, kernels, gate, soak)
 SERVICES = (requests, waiters, workers, cluster)
 PARTS: dict[str, Callable[[Bench], None]] = {

@@ -139,6 +139,21 @@ TEST_F(Pool, ALargeBlockThatIsMostlyUnwrittenGoesBackWhenFreed) {
   }
 }
 
+TEST_F(Pool, ASparseBlockKeepsItsPagesOnlyWhileItIsWrittenInTheSamePlaces) {
+  const auto keeps_after = [this](int times, std::uint64_t offset) {
+    for (int count = 0; count < times; ++count) {
+      char* const block = allocate(64 * mebibyte);
+      std::memset(block + offset, 1, mebibyte);
+      pool.free(block);
+      if (count + 1 < times && offset > 0 && pool.usage().resident_bytes == 0) break;
+    }
+    return pool.usage().resident_bytes > 0;
+  };
+  EXPECT_FALSE(keeps_after(4, 0));
+  EXPECT_TRUE(keeps_after(20, 0));
+  EXPECT_FALSE(keeps_after(8, 8 * mebibyte));
+}
+
 TEST_F(Pool, KeepsNothingOfWarmUpBeyondTheArena) {
   const auto model = make_model();
   serve(*model, chain(8, mebibyte / 2));  // A first run may be larger than the rest.

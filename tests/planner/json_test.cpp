@@ -118,7 +118,7 @@ TEST(JsonFiles, RefuseEditsByTheirCause) {
       {"\"f\",1", "\"f\",0", "which event 3 freed"},
       {"\"n\"", "\"x\"", "must start with"},
       {"fedc", "wxyz", "hexadecimal"},
-      {"\"version\":2", "\"version\":3,\"new\":[]", "newer memplan"},
+      {"\"version\":2", "\"version\":4,\"new\":[]", "newer memplan"},
       {"\"version\":2", "\"version\":1", "unknown member"},
       {"\"version\":2", "\"version\":2,\"version\":2", "'version' twice"},
       {"\"offsets\"", "\"offset\"", "unknown member 'offset'"},

@@ -186,8 +186,9 @@ def test_the_limit():
             memory.wait_for_plans()
         print(memory.explain().to_json())
     """  # noqa: E501
-    [finding] = json.loads(program(text, "400M").stdout)["findings"]
-    assert finding["kind"] == "memory_limit"
+    findings = {one["kind"]: one for one in json.loads(program(text, "400M").stdout)["findings"]}
+    assert findings.keys() == {"memory_limit", "split_batches"}
+    finding = findings["memory_limit"]
     assert json.loads(program(text, finding["options"]["memory_limit"]).stdout)["findings"] == []
 
 

@@ -93,7 +93,7 @@ def image_file(width, height, kind):
 
 def test_embedding_workers_share_one_limit_and_one_scrape(tmp_path):
     command = (
-        "gunicorn embedding_service:app --workers 2 --worker-class uvicorn.workers.UvicornWorker "
+        "gunicorn embedding_service:app --workers 2 -k uvicorn.workers.UvicornWorker "
         "--preload --bind fd://{fd} --timeout 200 --no-control-socket"
     )
     variables = {"MEMPLAN_CONTAINER_MEMORY": "1000M", "PROMETHEUS_MULTIPROC_DIR": str(tmp_path)}

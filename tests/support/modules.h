@@ -5,10 +5,21 @@
 #include <ATen/ops/randn.h>
 #include <memplan/memplan.h>
 #include <torch/csrc/jit/api/module.h>
+#include <torch/csrc/jit/frontend/resolver.h>
 
 namespace memplan::test {
 
 using Arguments = std::vector<c10::IValue>;
+
+/// With it, a script may call fork().
+struct WithFork : torch::jit::NativeResolver {
+  std::shared_ptr<torch::jit::SugaredValue> resolveValue(
+      const std::string& name, torch::jit::GraphFunction& function,
+      const torch::jit::SourceRange& place) override {
+    if (name == "fork") return torch::jit::SpecialFormValue::create(c10::prim::fork);
+    return NativeResolver::resolveValue(name, function, place);
+  }
+};
 
 inline torch::jit::Module script(const std::string& source,
                                  const torch::jit::ResolverPtr& resolver = nullptr) {

@@ -1,5 +1,4 @@
 #include <gtest/gtest.h>
-#include <torch/csrc/jit/frontend/resolver.h>
 #include <torch/csrc/jit/serialization/import.h>
 
 #include <sstream>
@@ -128,14 +127,6 @@ TEST(Embed, AnExceptionLeavesNoRunOpen) {
 }
 
 TEST(Embed, ParallelBranchesStayRightAndLeaveNoRunOpen) {
-  struct WithFork : torch::jit::NativeResolver {
-    std::shared_ptr<torch::jit::SugaredValue> resolveValue(
-        const std::string& name, torch::jit::GraphFunction& function,
-        const torch::jit::SourceRange& place) override {
-      if (name == "fork") return torch::jit::SpecialFormValue::create(c10::prim::fork);
-      return NativeResolver::resolveValue(name, function, place);
-    }
-  };
   auto module = script(R"(
 def branch(self, x):
     return torch.tanh(x.mm(self.state)) * x

@@ -5,6 +5,7 @@
 #include <future>
 
 #include "memplan/model_memory.h"
+#include "support/modules.h"
 
 namespace memplan::test {
 namespace {
@@ -13,15 +14,6 @@ namespace {
 class Requests : public testing::Test {
  protected:
   static constexpr std::int64_t most_of_the_room = std::int64_t{5} << 30;
-
-  Requests() {
-    module.define(R"(
-      def make(self, size: int):
-          return torch.empty([size], dtype=0)
-      def forward(self, size: int):
-          return torch.jit.wait(torch.jit.fork(self.make, size)).numel()
-    )");
-  }
 
   static bool is_served_on_a_thread(const std::function<void()>& work) {
     try {
@@ -35,7 +27,13 @@ class Requests : public testing::Test {
   static void make_large() { at::empty({most_of_the_room}, at::kByte); }
 
   ModelMemory memory{{.memory_limit = "8G", .max_wait_seconds = 0, .kernel_cache = 1024}};
-  torch::jit::Module module{"Forks"};
+  torch::jit::Module module = script(R"(
+def make(self, size: int):
+    return torch.empty([size], dtype=0)
+def forward(self, size: int):
+    return torch.wait(fork(self.make, size)).numel()
+)",
+                                     std::make_shared<WithFork>());
 };
 
 TEST_F(Requests, OneFollowsItsForksAndTheThreadsThatJoinIt) {

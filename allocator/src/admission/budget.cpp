@@ -12,6 +12,15 @@ constexpr std::uint64_t margin_share = 64;
 constexpr std::uint64_t growth_step_bytes = 4 << 20;
 // Less than this is not worth asking another process for.
 constexpr std::uint64_t min_spare_bytes = 1 << 20;
+// Requests that follow each other within this time share one exchange with the other workers. It is
+// no longer than those who wait take to notice a change anyway.
+constexpr Seconds time_that_a_look_stands{0.002};
+
+// All its requests keep to their estimates, so that only the sum of those matters to others.
+bool is_ordinary(const QueueSummary& queue) {
+  return queue.explorer_kind == 0 && queue.explorer_wanted_since == Seconds::max() &&
+         queue.growth_bytes == 0 && queue.owed_bytes == 0;
+}
 
 }  // namespace
 
@@ -28,6 +37,8 @@ bool Budget::set_limits(std::optional<std::uint64_t> of_process,
 
 void Budget::look_at_others(Seconds now) {
   if (table_ == nullptr) return;
+  standing_.reset();
+  looked_at_ = now;
   others_ = table_->read(now);
   rest_bytes_ = table_->rest().bytes;
 }
@@ -124,9 +135,19 @@ WorkerRecord Budget::record(const Usage& usage, std::uint64_t to_be_promised) {
   return record;
 }
 
+bool Budget::stands_for(const WorkerRecord& record, Seconds now) const {
+  return standing_ && now < looked_at_ + time_that_a_look_stands &&
+         record.pool_bytes == standing_->pool_bytes &&
+         record.queue.promised_bytes <= standing_->promised_bytes && is_ordinary(record.queue);
+}
+
 Supply Budget::supply_for_decisions(const Usage& usage) {
   if (table_ == nullptr) return supply(usage);
   WorkerRecord intent = record(usage, queue_.asked_bytes());
+  if (stands_for(intent, usage.now)) {
+    const Supply known = supply(usage);
+    if (static_cast<std::int64_t>(queue_.asked_bytes()) <= queue_.free_bytes(known)) return known;
+  }
   // Any wait may end with its request as the explorer.
   if (service_limit_ && queue_.has_waits() && intent.queue.explorer_kind == 0) {
     intent.queue.explorer_kind = 1;
@@ -137,7 +158,16 @@ Supply Budget::supply_for_decisions(const Usage& usage) {
 }
 
 void Budget::publish(const Usage& usage) {
-  if (table_ != nullptr) table_->publish(record(usage, 0), usage.now);
+  if (table_ == nullptr) return;
+  const WorkerRecord present = record(usage, 0);
+  if (!queue_.has_waits() && stands_for(present, usage.now)) return;
+  table_->publish(present, usage.now);
+  const bool nobody_waits = !queue_.has_waits() && others_.queue.first_since == Seconds::max() &&
+                            is_ordinary(others_.queue) && !others_.lack_memory;
+  standing_.reset();
+  if (present.queue.moving > 0 && is_ordinary(present.queue) && nobody_waits) {
+    standing_ = {present.pool_bytes, present.queue.promised_bytes};
+  }
 }
 
 bool Budget::try_to_hold(std::uint64_t bytes, const Usage& usage) {

@@ -26,7 +26,10 @@ class Budget {
   bool set_limits(std::optional<std::uint64_t> of_process, std::optional<std::uint64_t> of_service,
                   std::uint64_t lag_bytes);
   /// Null outside a service. It must outlive its use here.
-  void set_table(WorkerTable* table) { table_ = table; }
+  void set_table(WorkerTable* table) {
+    table_ = table;
+    standing_.reset();
+  }
   /// False until the process is measured under these limits, and the service with these workers.
   bool is_current() const {
     return is_measured_ &&
@@ -85,6 +88,14 @@ class Budget {
   bool has_spare_pages(const Usage& usage) const { return spare_bytes(usage) > 0; }
 
  private:
+  /// What was last published, while no worker waits. It stays so for requests that need no more,
+  /// even between them, until the next look at the others.
+  struct Standing {
+    std::uint64_t pool_bytes;
+    std::uint64_t promised_bytes;
+  };
+
+  bool stands_for(const WorkerRecord& record, Seconds now) const;
   std::int64_t service_outside() const;
   std::uint64_t process_room() const;
   std::uint64_t service_room() const;
@@ -103,6 +114,8 @@ class Budget {
 
   WorkerTable* table_ = nullptr;
   WorkerTable::Others others_;
+  Seconds looked_at_{0};
+  std::optional<Standing> standing_;
   std::int64_t rest_bytes_ = 0;
   std::uint64_t service_peak_bytes_ = 0;
   std::uint64_t pool_bytes_ = 0;  // As published.

@@ -180,6 +180,8 @@ void Gate::measure_if_new() {
 bool Gate::park() {
   Lock lock(ledger_.mutex);
   if (ledger_.queue.has_waits() || ledger_.queue.totals().admitted > 0) return false;
+  ledger_.budget.look_at_others(system_.now());
+  ledger_.budget.publish(ledger_.usage(system_.now()));
   lock.unlock();
   return thread_.park();
 }

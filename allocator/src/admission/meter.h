@@ -26,25 +26,29 @@ class Meter {
 
   /// It takes microseconds, and is too low by the pages that runs have not written yet.
   std::optional<std::uint64_t> at_least() const {
-    const std::uint64_t before = in_tensors(0);
+    const Sample before = in_tensors(0);
     const std::uint64_t all = pool_.system().anonymous_bytes();
-    return all > 0 ? std::optional(less(all, std::max(before, in_tensors(0)))) : std::nullopt;
+    if (all == 0) return {};
+    return less(all, std::max(before.high, in_tensors(0).high));
   }
 
   /// It takes up to a millisecond for each GiB of the pool.
   std::optional<Sample> exactly() const {
-    const std::uint64_t before = in_tensors(pool_.unwritten_bytes());
+    const Sample before = in_tensors(pool_.unwritten_bytes());
     const std::uint64_t all = pool_.system().anonymous_bytes();
     if (all == 0) return {};
-    const std::uint64_t after = in_tensors(pool_.unwritten_bytes());
-    return Sample{less(all, std::max(before, after)), less(all, std::min(before, after))};
+    const Sample after = in_tensors(pool_.unwritten_bytes());
+    return Sample{less(all, std::max(before.high, after.high)),
+                  less(all, std::min(before.low, after.low))};
   }
 
  private:
-  std::uint64_t in_tensors(std::uint64_t unwritten) const {
+  // Pages that are being given back may have gone already.
+  Sample in_tensors(std::uint64_t unwritten) const {
     const Pool::Usage usage = pool_.usage();
-    return less(usage.resident_bytes, unwritten) + usage.leaving_bytes +
-           unpooled_bytes_.load(std::memory_order_relaxed);
+    const std::uint64_t staying =
+        less(usage.resident_bytes, unwritten) + unpooled_bytes_.load(std::memory_order_relaxed);
+    return {staying, staying + usage.leaving_bytes};
   }
 
   Pool& pool_;

@@ -11,6 +11,7 @@ struct Range {
 
   std::uint64_t size() const { return end - begin; }
   bool empty() const { return begin >= end; }
+  bool operator==(const Range&) const = default;
 };
 
 /// The difference, or zero if that would be negative.

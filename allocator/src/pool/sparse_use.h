@@ -31,7 +31,8 @@ class SparseUse {
 
   const AddressSpace& space_;
   const HugePages& huge_pages_;
-  std::uint64_t last_pattern_ = 0;  // A hash of how much of each chunk the last lease wrote.
+  Range last_block_;
+  std::uint64_t last_pattern_ = 0;  // A hash of how much of each of its chunks was written.
   std::uint64_t repeats_ = 0;
   int sweeps_since_seen_ = sweeps_to_forget;
 };

@@ -264,7 +264,7 @@ def follow_thread_pools() -> None:
 
     Otherwise it would queue as a new request, behind others, while its own request waits for it.
     """
-    plain = ThreadPoolExecutor.submit
+    plain: Callable[..., Any] = ThreadPoolExecutor.submit
     if getattr(plain, "_follows_requests", False):
         return
 
