@@ -254,8 +254,10 @@ void Gate::note_queued(Waiter& waiter, Seconds now) {
   waiter.is_queued = true;
   totals_of(waiter).note_queued();
   const Turns* const turns = waiter.kind->turns;
-  const std::int64_t lack = static_cast<std::int64_t>(waiter.asked) -
-                            ledger_.queue.free_bytes(ledger_.budget.supply(ledger_.usage(now)));
+  // One that wants the room to itself asks for more than any limit.
+  const std::int64_t lack =
+      static_cast<std::int64_t>(std::min(waiter.asked, ledger_.budget.best_room())) -
+      ledger_.queue.free_bytes(ledger_.budget.supply(ledger_.usage(now)));
   if (waiter.purpose != Wait::Purpose::growth && turns != nullptr && turns->most > 0 &&
       (turns->taken >= turns->most || !has_limit())) {
     waiter.cause = &Shortfall::for_turns;
@@ -451,6 +453,7 @@ void Gate::throw_if_refused(Lock& lock, Waiter& waiter) {
 bool Gate::ask_to_start(Lock& lock, Reservation& reservation) {
   Waiter& waiter = reservation.start_;
   waiter.ticket = waiter.reservation = &reservation;
+  reservation.thread_ = system_.thread_id();
   waiter.account = reservation.account;
   waiter.kind = reservation.kind;
   waiter.version = reservation.kind->version;
@@ -525,6 +528,13 @@ std::optional<Gate::Departure> Gate::departure_of(const Reservation& reservation
       {{reservation.outside_at_start_, ledger_.outside_peak, reservation.started_trimmed_}}};
 }
 
+// A thread's buffers can only be freed by itself, and it may not be back for long.
+bool Gate::should_trim_thread_caches(const Account& account) const {
+  const Budget& budget = ledger_.budget;
+  if (!has_limit()) return account.totals.queued > ledger_.queue.totals().admitted;
+  return less(budget.best_room(), budget.open_room()) > budget.best_room() / caches_share;
+}
+
 void Gate::leave(Reservation& reservation, bool completed) noexcept {
   const Seconds now = system_.now();
   Queue& queue = ledger_.queue;
@@ -564,11 +574,7 @@ void Gate::leave(Reservation& reservation, bool completed) noexcept {
   ledger_.budget.note_spare_pages();
   watch_.note_activity(now);
   if (demand.heap_bytes > 2 * request_margin_bytes) watch_.note_freed_heap();
-  // A thread's buffers can only be freed by itself, and it may not be back for long.
-  const Budget& budget = ledger_.budget;
-  const bool trims =
-      has_limit() ? less(budget.best_room(), budget.open_room()) > budget.best_room() / caches_share
-                  : reservation.account->totals.queued > queue.totals().admitted;
+  const bool trims = should_trim_thread_caches(*reservation.account);
   decide(lock);
   lock.unlock();
   if (trims) system_.trim_thread_caches();
@@ -596,6 +602,11 @@ void Gate::end_run(Reservation& reservation, QueuedKind* turn_kind) noexcept {
   if (turn_kind != nullptr && turn_kind->turns->taken > 0) --turn_kind->turns->taken;
   if (reservation.is_admitted()) ledger_.queue.count_working_runs(reservation, -1);
   if (ledger_.queue.has_waits()) decide(lock);
+  // If the request ends on this thread, that is soon enough.
+  const bool trims =
+      reservation.thread_ != system_.thread_id() && should_trim_thread_caches(*reservation.account);
+  lock.unlock();
+  if (trims) system_.trim_thread_caches();
 }
 
 // ---- Memory ----

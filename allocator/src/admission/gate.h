@@ -139,6 +139,7 @@ class Gate {
   Grant grant(Reservation* reservation, std::uint64_t size, Seconds now);
   Grant note_granted(Reservation* reservation, std::uint64_t size);
   Grant take_outside_requests(Lock& lock, std::uint64_t size, bool is_optional);
+  bool should_trim_thread_caches(const Account& account) const;
   void wake_watch_if_late(Lock& lock);
   Seconds time_to_next_watch(Seconds now) const;
 

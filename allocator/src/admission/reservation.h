@@ -64,7 +64,8 @@ class Reservation : public Ticket, public std::enable_shared_from_this<Reservati
   std::uint64_t peak_bytes_ = 0;
   std::uint64_t outside_at_start_ = 0;
   bool started_trimmed_ = false;
-  System::ThreadId loop_thread_ = 0;  // Set for a request of an event loop.
+  System::ThreadId thread_ = 0;       // That asked for it.
+  System::ThreadId loop_thread_ = 0;  // The same, if that runs an event loop.
   Seconds waited_{0};
 };
 
