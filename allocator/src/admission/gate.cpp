@@ -254,10 +254,10 @@ void Gate::note_queued(Waiter& waiter, Seconds now) {
   waiter.is_queued = true;
   totals_of(waiter).note_queued();
   const Turns* const turns = waiter.kind->turns;
-  // One that wants the room to itself asks for more than any limit.
-  const std::int64_t lack =
-      static_cast<std::int64_t>(std::min(waiter.asked, ledger_.budget.best_room())) -
-      ledger_.queue.free_bytes(ledger_.budget.supply(ledger_.usage(now)));
+  // One that wants the room to itself asks for more than any limit, and is promised that.
+  const std::int64_t free = ledger_.queue.free_bytes(ledger_.budget.supply(ledger_.usage(now)));
+  const std::uint64_t lack =
+      less(std::min(waiter.asked, ledger_.budget.best_room()), std::max<std::int64_t>(free, 0));
   if (waiter.purpose != Wait::Purpose::growth && turns != nullptr && turns->most > 0 &&
       (turns->taken >= turns->most || !has_limit())) {
     waiter.cause = &Shortfall::for_turns;
@@ -265,7 +265,7 @@ void Gate::note_queued(Waiter& waiter, Seconds now) {
     waiter.cause = &Shortfall::for_explorer;
   } else {
     waiter.cause = &Shortfall::for_memory;
-    waiter.limit_needed = ledger_.budget.limit_bytes() + std::max<std::int64_t>(lack, 0);
+    waiter.limit_needed = ledger_.budget.limit_bytes() + lack;
   }
 }
 
@@ -782,6 +782,11 @@ std::uint64_t Gate::room() {
   const Supply supply = ledger_.budget.supply(ledger_.usage(system_.now()));
   return less(ledger_.budget.best_room(),
               less(supply.used, ledger_.queue.totals().held) + supply.idle_elsewhere);
+}
+
+std::uint64_t Gate::bytes_outside_requests() {
+  const std::lock_guard guard(ledger_.mutex);
+  return less(ledger_.usage(system_.now()).used_bytes, ledger_.queue.totals().held);
 }
 
 // While requests are open, the heap may be theirs, so only a refusal shows that it is not.

@@ -90,6 +90,7 @@ class Gate {
   /// The most that a request could have to itself, as things are now.
   std::uint64_t room();
   bool can_serve();
+  std::uint64_t bytes_outside_requests();
   /// Returns what the process holds outside tensors, once the heap is trimmed.
   std::uint64_t trim_heap() { return watch_.trim(); }
   void describe(const Account& account, Stats& stats);

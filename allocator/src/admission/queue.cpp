@@ -478,18 +478,36 @@ Wait* Queue::move_at_standstill(Wait& first, bool is_late) {
   return nullptr;
 }
 
+// Such a request must not keep all others waiting for memory that may never come back.
+Wait* Queue::likely_too_large() {
+  const auto find_in = [](auto& waits) -> Wait* {
+    const auto found = std::ranges::find_if(
+        waits, [](const Wait& wait) { return wait.ticket->demand.is_likely_too_large; });
+    return found != waits.end() ? &*found : nullptr;
+  };
+  Wait* const wait = find_in(growing_);
+  return wait != nullptr ? wait : find_in(overrunning_);
+}
+
 Wait* Queue::refuse_at_standstill(Wait& first, Seconds waited) {
   // Tensors of threads that are not waiting may yet be freed.
   const std::uint64_t may_return =
       less(supply_.used, totals_.held + held_by_waiting_threads_) + supply_.idle_elsewhere;
   const bool has_hope = least_for(first) <= untaken() + may_return;
   const bool has_deadline = first.deadline < Seconds::max();
-  if (waited < short_stall || (has_hope && (has_deadline || waited < long_stall))) {
+  Wait* const doubtful = likely_too_large();
+  if (waited < short_stall ||
+      (doubtful == nullptr && has_hope && (has_deadline || waited < long_stall))) {
     if (first.number == first_.number) first_is_stuck_until_ = supply_.now + short_stall;
     return nullptr;
   }
   wants_final_supply_ = !supply_.is_final;
   if (wants_final_supply_) return nullptr;
+  if (doubtful != nullptr) {
+    standstill_since_ = supply_.now;
+    const bool is_alone = totals_.admitted + supply_.elsewhere.admitted == 1;
+    return answer(*doubtful, is_alone ? Answer::no_room : Answer::deadlock);
+  }
   if (least_for(first) + held_behind(first) + (has_hope ? may_return : 0) >
       supply_.whole_room + supply_.idle_elsewhere) {
     return answer(first, Answer::no_room);
@@ -578,11 +596,13 @@ Wait* Queue::end_stall(Wait& wait) {
   const std::optional<Seconds> quiet = quiet_time_before(wait.since, wait.number);
   if (!quiet || *quiet < short_stall) return nullptr;
   // A request seldom waits for another of its own kind, so there it is more likely just slow.
+  // But one that has taken nothing loses only its place by lending, and may lack a thread.
   const bool is_slow_kin =
       (wait.kind->turns != nullptr && !has_turn(*wait.kind)) ||
       supply_.elsewhere.explorer_kind == wait.kind->id ||
       std::ranges::any_of(admitted_, [&](const Ticket& ticket) {
-        return ticket.kind == wait.kind && &ticket != wait.ticket && is_dormant(ticket);
+        return ticket.kind == wait.kind && &ticket != wait.ticket && is_dormant(ticket) &&
+               (ticket.held > 0 || ticket.demand.explores || !is_bounded(wait));
       });
   if (*quiet < long_stall && is_slow_kin) return nullptr;
   if (is_out_of_date(wait)) return &wait;
@@ -591,14 +611,19 @@ Wait* Queue::end_stall(Wait& wait) {
   for (const Ticket& ticket : admitted_)
     kept += is_dormant(ticket) ? 0 : less(ticket.granted, ticket.held);
   const std::uint64_t lendable = less(untaken(), kept);
-  if (is_bounded(wait) && wait.asked <= lendable) {
+  // As at a standstill, one that is only likely not to fit may have all that there is.
+  const bool can_have_all = totals_.held == 0 && supply_.elsewhere.admitted == 0 &&
+                            kept == totals_.heap && wait.ticket->demand.heap_bytes < lendable;
+  if (is_bounded(wait) && (wait.asked <= lendable || can_have_all)) {
     revoke_promises();
     return wait.purpose == Purpose::growth ? grow(wait, level_for(wait)) : start(wait, false);
   }
   // A second explorer is a risk, since the first may only be slow. So there is never a third.
   const bool none_is_blocked =
       totals_.admitted + supply_.elsewhere.admitted == totals_.moving + supply_.elsewhere.moving;
-  if (*quiet >= long_stall ? least_for(wait) <= untaken() : explores(wait) && none_is_blocked) {
+  const bool is_worth_the_risk =
+      explores(wait) && none_is_blocked && !wait.ticket->demand.is_likely_too_large;
+  if (*quiet >= long_stall ? least_for(wait) <= untaken() : is_worth_the_risk) {
     revoke_promises();
     stall_ended_at_ = supply_.now;
     return force(wait);

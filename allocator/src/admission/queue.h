@@ -126,6 +126,7 @@ class Queue {
   Wait* serve_start();
   Wait* force(Wait& wait);
   Wait* move_at_standstill(Wait& first, bool is_late);
+  Wait* likely_too_large();
   Wait* refuse_at_standstill(Wait& first, Seconds waited);
   Wait* break_standstill();
   std::optional<Seconds> quiet_time_before(Seconds since, std::uint64_t number) const;

@@ -30,7 +30,7 @@ std::string cause_of(const Refusal& refusal) {
     case Wait::Answer::timed_out:
       return "It waited past max_wait_seconds, " + in_seconds(refusal.max_wait.count()) + ". ";
     case Wait::Answer::deadlock:
-      return "All requests were waiting for each other's memory, and this one held the most. ";
+      return "All requests were waiting for each other's memory. ";
     case Wait::Answer::stalled:
       return "The requests in its way have done nothing for " +
              in_seconds(Queue::long_stall.count()) + ", and may be waiting for it. ";

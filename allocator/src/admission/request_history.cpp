@@ -184,7 +184,8 @@ std::vector<RequestRecord::Tensors> TensorHistory::records() const {
   return records;
 }
 
-// From what came back after the two largest requests, so that no cache passes for growth.
+// From what came back after the largest request and a smaller one, so that no cache passes for
+// growth.
 std::uint64_t HeapHistory::least_bytes(const RequestSizes& sizes) const {
   const std::uint64_t volume = sizes.volume;
   std::vector<RequestRecord::Heap> settled;
@@ -193,7 +194,11 @@ std::uint64_t HeapHistory::least_bytes(const RequestSizes& sizes) const {
   if (settled.empty() || volume <= samples_.back().volume) return 0;
   const RequestRecord::Heap& top = settled.back();
   if (top.returned_bytes < heap_noise_bytes / (settled.size() > 1 ? 4 : 1)) return 0;
-  const RequestRecord::Heap below = settled.size() > 1 ? settled.end()[-2] : RequestRecord::Heap{};
+  // Between two samples of about one volume, the slope would be their noise.
+  const auto far = std::find_if(settled.rbegin(), settled.rend(), [&](const auto& sample) {
+    return ratio_of(top.volume, sample.volume) >= max_volume_ratio;
+  });
+  const RequestRecord::Heap below = far != settled.rend() ? *far : RequestRecord::Heap{};
   const double slope =
       std::min(ratio_of(top.returned_bytes, top.volume),
                ratio_of(less(top.returned_bytes, below.returned_bytes), top.volume - below.volume));

@@ -51,15 +51,21 @@ Reservation::Estimate RequestState::estimate(std::uint64_t room) {
     asked.lead_in_bytes = known.tensors ? 0 : run->lead_in_bytes;
   }
   slack_bytes_.store(run ? less(asked.bytes, run->planned_bytes) : 0, relaxed);
-  if (asked.bytes > room) {
-    // It probably does not fit. It reserves nothing, so that finding out costs others the least.
+  const bool is_likely_too_large = asked.bytes > room;
+  if (is_likely_too_large) {
+    // It reserves nothing, so that finding out costs others the least.
     asked.bytes = asked.lead_in_bytes = 0;
     asked.explores = true;
+    // With its tensors against it too, the benefit of the doubt is not worth a kill.
+    if (sizes_.are_given && heap.is_founded && heap.bytes > room) {
+      asked.least_bytes = std::max(asked.least_bytes, heap.bytes);
+    }
   }
   if (heap.wants_measuring && (sizes_.are_given || heap.is_founded) &&
       heap.bytes >= room / heap_share_to_measure) {
     asked = {all_the_room, Gate::request_margin_bytes, asked.least_bytes, 0, true};
   }
+  asked.is_likely_too_large = is_likely_too_large;
   wants_measuring_.store(heap.wants_measuring, relaxed);
   was_found_out_before_.store(known.certain_bytes > 0, relaxed);
   return {asked,
@@ -67,7 +73,8 @@ Reservation::Estimate RequestState::estimate(std::uint64_t room) {
 }
 
 std::string RequestState::subject() const {
-  std::string text = name_ + "(";
+  // What follows in brackets tells kinds of call apart, and means nothing to a reader.
+  std::string text = name_.substr(0, name_.find('(')) + "(";
   for (const std::uint64_t value : sizes_.values) {
     text += (text.back() == '(' ? "" : ", ") + std::to_string(value);
   }

@@ -16,11 +16,12 @@ namespace memplan::detail {
 
 /// What a request asks for before it starts.
 struct Demand {
-  std::uint64_t bytes = 0;          ///< The most that its tensors are likely to hold at once.
-  std::uint64_t heap_bytes = 0;     ///< The same for malloc's memory, which cannot be stopped.
-  std::uint64_t least_bytes = 0;    ///< With less room than this, it certainly fails.
-  std::uint64_t lead_in_bytes = 0;  ///< If not 0, enough for the long part before its peak.
-  bool explores = false;            ///< Nothing bounds its need, so it has to find out.
+  std::uint64_t bytes = 0;           ///< The most that its tensors are likely to hold at once.
+  std::uint64_t heap_bytes = 0;      ///< The same for malloc's memory, which cannot be stopped.
+  std::uint64_t least_bytes = 0;     ///< With less room than this, it certainly fails.
+  std::uint64_t lead_in_bytes = 0;   ///< If not 0, enough for the long part before its peak.
+  bool explores = false;             ///< Nothing bounds its need, so it has to find out.
+  bool is_likely_too_large = false;  ///< It explores only to make sure, so it yields to others.
 
   std::uint64_t total() const { return bytes + heap_bytes; }
 };
@@ -68,7 +69,7 @@ struct Wait {
     pending,
     granted,
     no_room,   ///< It would not fit even if all other requests ended.
-    deadlock,  ///< All requests wait for each other's memory, and this one holds the most.
+    deadlock,  ///< All requests wait for each other's memory, and this one has to yield.
     stalled,   ///< The requests in its way have done nothing for too long.
     timed_out,
   };

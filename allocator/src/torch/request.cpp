@@ -111,6 +111,10 @@ bool has_memory_limit() noexcept {
   return process_runtime().gate.has_limit();
 }
 
+std::uint64_t bytes_outside_requests() {
+  return process_runtime().gate.bytes_outside_requests();
+}
+
 std::optional<MemoryLimitError> refusal_in(std::string_view text) {
   return refusal_behind(text);
 }

@@ -1,10 +1,10 @@
 """The errors that a service can tell from the rest."""
 
-import traceback
 from typing import Any, Literal
 
 import torch
 
+from memplan._garbage import collect_when_handled
 from memplan._library import native
 
 _OutOfMemoryError: Any = getattr(torch, "OutOfMemoryError", None) or torch.cuda.OutOfMemoryError
@@ -22,20 +22,30 @@ class MemoryLimitError(_OutOfMemoryError):
         super().__init__(*arguments)
         if found := native.refusal_in(str(self).encode(errors="replace")):
             _, self.reason, self.needed_bytes, self.available_bytes = found
+            collect_when_handled(self)
+
+
+def _drop_frames(error: BaseException) -> None:
+    """They hold the refused work's tensors, whose room the next request needs."""
+    first = error.__traceback__
+    if first is None or (last := first.tb_next) is None:
+        return
+    while last.tb_next is not None:
+        last = last.tb_next
+    code = last.tb_frame.f_code
+    where = f"It was raised in {code.co_name}, at {code.co_filename}:{last.tb_lineno}."
+    vars(error).setdefault("__notes__", [where])
+    first.tb_next = None
 
 
 def raise_if_refusal(error: BaseException) -> None:
-    """Gives its own type back to a refusal that TorchScript or AOTInductor has passed on.
-
-    It also frees the refused work's tensors. The error's frames hold them, often in a cycle that
-    an idle process never collects, and the next request needs their room.
-    """
+    """Gives its own type back to a refusal that TorchScript or AOTInductor has passed on."""
     if isinstance(error, MemoryLimitError):
-        traceback.clear_frames(error.__traceback__)
+        _drop_frames(error)
     elif type(error) is RuntimeError and (
         found := native.refusal_in(str(error).encode(errors="replace"))
     ):
-        traceback.clear_frames(error.__traceback__)
+        _drop_frames(error)
         raise MemoryLimitError(found[0].decode(errors="replace")) from None
 
 

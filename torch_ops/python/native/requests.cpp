@@ -141,6 +141,7 @@ void bind_requests(py::module_& module) {
   module.def("current_request", [] { return if_any(RequestHandle::current()); });
   module.def("swap_request", swap_request);
   module.def("has_limit", detail::has_memory_limit);
+  module.def("bytes_outside_requests", detail::bytes_outside_requests);
   module.def("can_serve", can_serve, py::call_guard<WithoutGil>());
   module.def("refusal_in", [](const std::string& text) -> py::object {
     const std::optional<MemoryLimitError> error = detail::refusal_in(text);
