@@ -94,6 +94,51 @@ TEST_F(Requests, OneWhoseMallocAloneWouldNotFitIsNotTried) {
   EXPECT_LE(most_outside, 300 * mb);
 }
 
+TEST_F(Requests, TwoSamplesOfAboutOneSizeDoNotHideHowTheHeapGrows) {
+  detail::HeapHistory heap;
+  heap.add({10, 10 * mb, 10 * mb});
+  heap.add({29, 30 * mb, 30 * mb});
+  heap.add({30, 29 * mb, 29 * mb});
+  EXPECT_GT(heap.forecast({.volume = 3000, .are_given = true}).least_bytes, 2000 * mb);
+}
+
+TEST_F(Requests, OneThatIsProbablyTooLargeDoesNotWaitLongForIdleTensors) {
+  learn_to_generate();
+  const Block idle(100 * mb);
+  auto large = start_waiting(
+      *model, [&] { EXPECT_EQ(refusal_of([&] { generate(240); }).reason, Reason::too_large); });
+  const detail::Seconds start = system.now();
+  while (large.wait_for(std::chrono::milliseconds(20)) != std::future_status::ready)
+    watch_for(0.25);
+  EXPECT_LT(system.now() - start, detail::Queue::long_stall);
+}
+
+TEST_F(Requests, TheAdvisedLimitLeavesOutWhatOneAsksForToRunAlone) {
+  learn_to_generate();
+  const auto unknown = model->make_request("unknown", {.volume = 1, .are_given = true});
+  unknown->enter(1);
+  auto other = start_waiting(*model, [&] { generate(8); });
+  unknown->release(true);
+  other.get();
+  refusal_of([&] { start(*model, 800).get(); });
+  const auto shortfall = sandbox.runtime.gate.shortfall(*unknown->account);
+  ASSERT_TRUE(shortfall.has_value());
+  EXPECT_LT(shortfall.value_or(detail::Shortfall()).limit_needed, 2000 * mb);
+}
+
+TEST_F(Requests, AThreadThatOnlyWorksForOneFreesItsBuffersWhenRoomRunsShort) {
+  learn_to_generate();
+  const OpenRequest request(*model, 8);
+  std::jthread([&] {
+    system.outside_bytes += FakeSystem::thread_cache_bytes = 60 * mb;
+    watch_for(0.25);
+    request_of_thread = request.state;
+    OpenRun(*model, 2).finish();
+    request_of_thread.reset();
+  });
+  EXPECT_EQ(system.outside_bytes, 100 * mb);
+}
+
 TEST_F(Requests, OtherThreadsDrawOnItAndMayFreeItsTensors) {
   learn_to_generate();
   const OpenRequest request(*model, 140);

@@ -281,6 +281,42 @@ def test_a_refusal_that_is_kept_holds_none_of_the_refused_works_tensors():
     """)
 
 
+def test_a_refusal_that_is_left_in_a_cycle_with_its_input_leaves_the_room_whole():
+    grows("""
+        import gc
+        gc.disable()
+        model = memplan.enable(Decoder(), memory_limit=limit)
+        model(token, 1)
+        def handle():
+            try:
+                model(tensor(150), 400)
+            except memplan.MemoryLimitError as error:
+                cycle = [error]
+        handle()
+        assert len(model(token, 70)) == 70 * MB
+    """)
+
+
+def test_a_request_that_lacks_a_thread_lends_its_room_to_those_that_have_the_threads():
+    grows("""
+        memory = memplan.ModelMemory(memory_limit=limit, max_wait_seconds=20)
+        def serve():
+            with memory.request(130):
+                tensor(130)
+        for _ in range(5):
+            serve()
+        async def main():
+            loop = asyncio.get_running_loop()
+            loop.set_default_executor(ThreadPoolExecutor(1))
+            async with memory.request(130):
+                waiting = contextvars.Context().run(loop.run_in_executor, None, serve)
+                until_queued(memory)
+                await asyncio.to_thread(tensor, 130)
+            await waiting
+        asyncio.run(main())
+    """)
+
+
 def test_what_threads_freed_to_malloc_leaves_the_room_whole():
     grows("""
         memory = memplan.ModelMemory(memory_limit=limit)

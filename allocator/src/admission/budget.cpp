@@ -40,12 +40,12 @@ void Budget::look_at_others(Seconds now) {
   standing_.reset();
   looked_at_ = now;
   others_ = table_->read(now);
-  rest_bytes_ = table_->rest().bytes;
+  rest_ = table_->rest();
 }
 
 // It is negative where the pools' figures count shared pages twice, or pages that have gone.
 std::int64_t Budget::service_outside() const {
-  return std::max(static_cast<std::int64_t>(outside_ + others_.outside_bytes) + rest_bytes_,
+  return std::max(static_cast<std::int64_t>(outside_ + others_.outside_bytes) + rest_.bytes,
                   -static_cast<std::int64_t>(others_.pool_bytes + pool_bytes_));
 }
 

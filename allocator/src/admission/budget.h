@@ -33,7 +33,7 @@ class Budget {
   /// False until the process is measured under these limits, and the service with these workers.
   bool is_current() const {
     return is_measured_ &&
-           (!service_limit_ || (table_ != nullptr && table_->rest().workers == others_.tokens));
+           (!service_limit_ || (table_ != nullptr && rest_.workers == others_.tokens));
   }
   void look_at_others(Seconds now);
   /// What the process holds besides its tensors.
@@ -116,7 +116,7 @@ class Budget {
   WorkerTable::Others others_;
   Seconds looked_at_{0};
   std::optional<Standing> standing_;
-  std::int64_t rest_bytes_ = 0;
+  WorkerRecord::Rest rest_;  // From the same look as others_.
   std::uint64_t service_peak_bytes_ = 0;
   std::uint64_t pool_bytes_ = 0;  // As published.
   bool has_spare_pages_ = false;
