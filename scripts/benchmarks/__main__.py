@@ -16,6 +16,7 @@ from benchmarks.capacity import size
 from benchmarks.cluster.table import cluster
 from benchmarks.costs.table import costs
 from benchmarks.eager.table import eager
+from benchmarks.first_requests import first
 from benchmarks.fixed_shapes import coverage, zoo
 from benchmarks.kernels.table import kernels
 from benchmarks.limit.table import limit
@@ -27,7 +28,7 @@ from benchmarks.traffic import crowd, shapes, turns
 from benchmarks.waiters.table import waiters
 from benchmarks.workers.table import workers
 
-SPEED = (zoo, batched, allocating, eager, calls, crowd, ops, coverage, noise)
+SPEED = (zoo, batched, first, allocating, eager, calls, crowd, ops, coverage, noise)
 MEMORY = (costs, shapes, prediction, size, limit, batches, turns, kernels, gate, soak)
 SERVICES = (requests, waiters, workers, cluster)
 PARTS: dict[str, Callable[[Bench], None]] = {

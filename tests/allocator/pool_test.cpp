@@ -86,6 +86,21 @@ TEST_F(Pool, HugePagesGoOnlyWhereTheProgramWrites) {
   pool.free(block);
 }
 
+TEST_F(Pool, AfterIdlingHugePagesReturnAtOnceUnlessABlockWasEverSparse) {
+  for (const bool was_sparse : {false, true}) {
+    if (was_sparse) pool.free(allocate(64 * mebibyte));
+    char* block = allocate(16 * mebibyte);
+    std::memset(block, 1, 16 * mebibyte);
+    idle(1);
+    pool.free(block);
+    idle(60);
+    ASSERT_EQ(pool.usage().resident_bytes, 0);
+    block = allocate(16 * mebibyte);
+    EXPECT_EQ(system.is_huge(block + 8 * mebibyte), !was_sparse);
+    pool.free(block);
+  }
+}
+
 TEST_F(Pool, AnyModelCanSwitchHugePagesOff) {
   const std::array models = {make_model(), make_model({.huge_pages = false})};
   char* const block = allocate(4 * mebibyte);

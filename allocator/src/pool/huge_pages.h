@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 
@@ -43,7 +44,9 @@ class HugePages {
   /// Each dense chunk that was given back lets one new chunk be huge from the start, so memory
   /// that only changes its place is not faulted in page by page. Returns those of the new pages.
   Range replace_dissolved(Range new_pages);
-  void forget_dissolved() { dissolved_ = 0; }
+  void forget_dissolved(std::uint64_t chunks_kept = 0) {
+    dissolved_ = std::min(dissolved_, chunks_kept);
+  }
 
   /// Counts all of a dense chunk as recently used if most of it was, so a sweep leaves it whole.
   void keep_busy_chunks_whole();

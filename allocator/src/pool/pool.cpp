@@ -332,7 +332,9 @@ void Pool::sweep() noexcept {
   pages_.huge_pages().keep_busy_chunks_whole();
   free_pages_.give_back(lock, {.keeps_recently_used = true});
   pages_.forget_use();
-  pages_.huge_pages().forget_dissolved();
+  // The first request after idling starts on huge pages, unless those might stay mostly unwritten.
+  pages_.huge_pages().forget_dissolved(
+      sparse_use_.was_ever_seen() ? 0 : peak_resident_ / huge_page_bytes);
   sparse_use_.note_sweep();
   recent_peak_used_ = std::min(recent_peak_used_, pages_.resident_bytes());
   recent_peak_leased_ = std::min(recent_peak_leased_, pages_.resident_bytes());

@@ -23,6 +23,7 @@ class SparseUse {
 
   /// Whether a sparse block was freed lately.
   bool is_seen() const { return sweeps_since_seen_ < sweeps_to_forget; }
+  bool was_ever_seen() const { return !last_block_.empty(); }
   void note_sweep() { sweeps_since_seen_ += is_seen() ? 1 : 0; }
 
  private:
