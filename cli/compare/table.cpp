@@ -115,7 +115,7 @@ void print_comparison(const json& results, std::ostream& out) {
   for (const json& note : results["notes"]) out << detail::printable(note) << '\n';
   out << '\n' << results["verdict"].get<std::string>() << '\n';
   out << results["next_step"].get<std::string>() << '\n';
-  if (results["next_command"] != "")
+  if (!results["next_command"].get<std::string>().empty())
     out << "  " << detail::printable(results["next_command"]) << '\n';
   for (const json& requirement : results["requirements"]) {
     out << requirement["summary"].get<std::string>() << '\n';

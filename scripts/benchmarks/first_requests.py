@@ -5,6 +5,7 @@ import sys
 import time
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 from benchmarks.bench import Bench
 from benchmarks.limit.arms import MALLOCS, in_turns, over, typical
@@ -22,7 +23,8 @@ def measure(path: Path, arm: str) -> dict[str, float]:
     if arm == "memplan":
         import memplan  # The peers never load it.
 
-        memplan.enable(model, idle_seconds=IDLE_SECONDS)
+        options: dict[str, Any] = {"idle_seconds": IDLE_SECONDS}
+        memplan.enable(model, **options)
 
     def serve(pause: float = 0) -> float:
         time.sleep(pause)

@@ -9,7 +9,7 @@
 namespace memplan::test {
 namespace {
 
-detail::RequestSizes given(std::vector<std::uint64_t> values) {
+detail::RequestSizes given(const std::vector<std::uint64_t>& values) {
   std::uint64_t volume = 1;
   for (const std::uint64_t value : values) volume *= value;
   return {values, values, {}, volume, 0, true, !values.empty()};

@@ -114,7 +114,7 @@ class Limit : public testing::Test {
 
   /// Lets time pass, and does what the gate's thread would.
   void watch_for(double seconds) {
-    for (double passed = 0; passed < seconds; passed += 0.25) {
+    for (int steps = 0; steps * 0.25 < seconds; ++steps) {
       system.pass(0.25);
       sandbox.runtime.gate.watch();
     }

@@ -37,6 +37,7 @@ TEST_F(Limit, SmallRunsOvertakeALargeOneButDoNotStarveIt) {
   first.reset();
   auto held_back = start_waiting(*model, 40);
   may_end.set_value();
+  overtaker.get();
   large.get();
   held_back.get();
   EXPECT_EQ(model->stats().waits, 2);

@@ -135,7 +135,7 @@ TEST_F(Requests, AThreadThatOnlyWorksForOneFreesItsBuffersWhenRoomRunsShort) {
     request_of_thread = request.state;
     OpenRun(*model, 2).finish();
     request_of_thread.reset();
-  });
+  }).join();
   EXPECT_EQ(system.outside_bytes, 100 * mb);
 }
 
@@ -149,7 +149,7 @@ TEST_F(Requests, OtherThreadsDrawOnItAndMayFreeItsTensors) {
       OpenRun(*model, 30).finish();
       block.emplace(100 * mb);
       request_of_thread.reset();
-    });
+    }).join();
     EXPECT_TRUE(block->check_and_free());
   }
   EXPECT_EQ(model->stats().waits, 0);

@@ -314,9 +314,9 @@ class Simulation {
   // It takes its memory in equal parts, and gives half back at the end of its last step.
   void act(Client& client, Worker& worker) {
     if (!client.ticket) {
-      if (client.helper == nullptr || (arrivals_left_ > 0 && arrivals_left_-- > 0))
-        arrive(client, worker);
-      return;
+      if (client.helper != nullptr && arrivals_left_ == 0) return;
+      if (client.helper != nullptr) --arrivals_left_;
+      return arrive(client, worker);
     }
     detail::Ticket& ticket = *client.ticket;
     if (client.is_waiting || client.wait.answer != Wait::Answer::granted ||

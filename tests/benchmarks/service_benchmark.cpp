@@ -59,6 +59,7 @@ void warm_up(memplan::ModelMemory& memory) {
 
 void serve(Shared& shared, unsigned index, unsigned processes) {
   std::vector<double> plain;
+  plain.reserve(kinds_of_work.size());
   memplan::ModelMemory unlimited;
   warm_up(unlimited);
   for (const Work work : kinds_of_work) plain.push_back(time_of(work, unlimited, requests));

@@ -24,8 +24,9 @@ SparseUse::Verdict SparseUse::judge(Lock& lock, Range block, bool was_lease) noe
   const Range chunks = space_.chunks_within(space_.pages_around(block));
   if (2 * huge_pages_.dense_chunks_in(chunks) >= chunks.size()) return if_dense;
 
-  if (block == last_block_ && repeats_ >= repeats_to_trust && ++repeats_ % repeats_to_trust != 0) {
-    return Verdict::keep;
+  if (block == last_block_ && repeats_ >= repeats_to_trust) {
+    ++repeats_;
+    if (repeats_ % repeats_to_trust != 0) return Verdict::keep;
   }
 
   const std::uint64_t half = chunks.size() * huge_page_bytes / 2;

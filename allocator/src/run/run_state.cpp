@@ -73,8 +73,9 @@ Pool::Result RunState::take_from_pool(const auto& take) {
 void RunState::lease_arena() {
   replay_.emplace(*report_.schedule, report_.tally);
   const std::uint64_t size = std::max(replay_->top(), slot_alignment);
-  if (share_ && runtime_.gate.stops_tensors() && !(grant_ = share_->take(size, true))) {
-    return replay_.reset();
+  if (share_ && runtime_.gate.stops_tensors()) {
+    grant_ = share_->take(size, true);
+    if (!grant_) return replay_.reset();
   }
   const Pool::Result result = take_from_pool(
       [&](std::uint64_t budget) { return runtime_.pool.open(lease_, size, budget); });

@@ -10,6 +10,7 @@
 
 #include "binding.h"
 #include "memplan/hooks.h"
+#include "memplan/model_memory.h"
 #include "memplan/request.h"
 
 namespace memplan::python {
