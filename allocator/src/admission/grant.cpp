@@ -27,7 +27,8 @@ Pool::Result Grant::take_from_pool(std::uint64_t pool_budget,
 }
 
 // Where every mapped page passes for written, an unwritten one would hide other code's memory.
-void Grant::prepare(void* memory) const {
+// An arena is poisoned but for its live slices.
+[[gnu::no_sanitize_address]] void Grant::prepare(void* memory) const {
   if (!gate_->writes_new_pages_.load(std::memory_order_relaxed)) return;
   const std::uint64_t page_bytes = gate_->system_.page_bytes();
   for (std::uint64_t offset = 0; offset + slot_alignment < size_; offset += page_bytes) {
