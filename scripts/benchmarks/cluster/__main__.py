@@ -50,7 +50,7 @@ def main() -> None:
     parser.add_argument("zoo")
     parser.add_argument("--largest", action="store_true", help="only measure the largest task")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--threads", type=int, default=4, help="of each worker")
+    parser.add_argument("--threads", type=int, default=8, help="of each worker")
     parser.add_argument("--dask-limit", type=int, default=0, help="bytes for each worker")
     parser.add_argument("--limit", type=int, default=0, help="enable memplan, with these bytes")
     parser.add_argument(

@@ -17,13 +17,13 @@ from benchmarks.limit.arms import (
 from benchmarks.tables import header, megabytes, row
 
 DASK_PAUSES_AT = 0.8  # Of its limit. The nanny kills at 0.95.
-PATIENCE = 4  # In times that the peer took.
+PATIENCE = 2  # In times that the peer took.
 PEER = "glibc, one thread"
 ARMS = {  # With the malloc, and the threads of each worker.
     PEER: ("glibc", 1),
-    "glibc": ("glibc", 4),
-    "tcmalloc": ("tcmalloc", 4),
-    "memplan": ("glibc", 4),
+    "glibc": ("glibc", 8),
+    "tcmalloc": ("tcmalloc", 8),
+    "memplan": ("glibc", 8),
 }
 
 
@@ -33,7 +33,7 @@ def cluster(bench: Bench) -> None:
     One worker first runs the largest batch alone. memplan's limit is room for 1.5 of that above the
     idle worker. Dask's limit is the same in every arm: it pauses a worker at that size, with its
     mapped files, and kills it 19% higher. Dask's other settings are its defaults, and the peers
-    have memplan's kernel caches. A job is given up after four times what it took with one thread a
+    have memplan's kernel caches. A job is given up after twice what it took with one thread a
     worker. Counts are sums over the rounds, and ratios have their range from --rounds 40 on.
     """
     task = ("benchmarks.cluster", bench.zoo)

@@ -48,6 +48,7 @@ ARMS = {  # With the malloc of each.
     PEER: "tcmalloc",
     "memplan, tcmalloc": "tcmalloc",
     "tcmalloc, semaphores": "tcmalloc",
+    "memplan, tcmalloc, limit alone": "tcmalloc",
 }
 SMALL, IMPOSSIBLE = (1, 3, 64, 64), (8, 3, 1000, 1000)
 
@@ -107,6 +108,8 @@ def measure_arms(bench: Bench, server: str, room: int) -> Rounds:
         malloc = ARMS[arm]
         limit = limits[malloc] if arm.startswith("memplan") else 0
         variables = MALLOCS[malloc] | ({} if limit else kernel_caches(limits[malloc]))
+        if limit and "alone" not in arm:
+            variables["MEMPLAN_MAX_CONCURRENT_RUNS"] = "auto"
         shapes = shapes_of(seed)
         with serving(bench, server, variables, limit, "semaphores" in arm) as (port, memory):
             serve = partial(classify, port)
@@ -124,10 +127,11 @@ def workers(bench: Bench) -> None:
     The limit is room for 1.5 of the largest request, above the summed PSS of the server at rest.
     That is measured beforehand, after the 64 smallest requests, because each worker's first ones
     leave it some 40 MB larger in any arm. Growth is from the cold server, so it includes that.
-    memplan gets the limit as 100% of container_memory, and has no other option. The peers have no
-    limit, and memplan's kernel caches. The semaphores let each worker run one request at a time.
-    Each request has a new connection. The peak is the highest of all rounds, and covers the
-    impossible request that ends memplan's arms. Ratios have their range from --rounds 40 on.
+    memplan gets the limit as 100% of container_memory, and max_concurrent_runs=auto as the manual
+    advises, except in one arm. The peers have no limit, and memplan's kernel caches. The semaphores
+    let each worker run one request at a time. Each request has a new connection. The peak is the
+    highest of all rounds, and covers the impossible request that ends memplan's arms. Ratios have
+    their range from --rounds 40 on.
     """
     task = ("benchmarks.limit", bench.zoo, "vision", 0, 0, 0, 0)
     room = int(ROOM_IN_LARGEST_REQUESTS * bench.figures(task, {"KINETO_LOG_LEVEL": "6"})["largest"])
