@@ -214,14 +214,20 @@ def test_reading_inputs_calls_none_of_their_code_and_ends():
 
 def test_fork_warns_of_no_thread_and_the_parent_goes_on_planning():
     program = """
-import os, warnings, memplan, torch
+import os, time, warnings, memplan, torch
 model = memplan.enable(torch.nn.Sequential(torch.nn.ReLU(), torch.nn.ReLU()))
 for size in range(1, 20):
     for _ in range(3):
         model(torch.ones(size))
     with warnings.catch_warnings(action="error"):
         os.wait() if os.fork() else os._exit(0)
-print(memplan.memory_of(model).stats().plans > 1)
+# A call must restart the planning thread. wait_for_plans() would do that itself.
+memory = memplan.memory_of(model)
+plans_at_last_fork, deadline = memory.stats().plans, time.monotonic() + 60
+while memory.stats().plans == plans_at_last_fork and time.monotonic() < deadline:
+    model(torch.ones(3, 5))
+    time.sleep(0.01)
+print(memory.stats().plans > plans_at_last_fork)
 """
     result = run(sys.executable, "-W", "always", "-c", program, OPENBLAS_NUM_THREADS="1")
     assert (result.stdout, "multi-threaded" in result.stderr) == ("True\n", False)
