@@ -77,7 +77,6 @@ def clone(monkeypatch):
     if "MANUAL_CLONE" not in os.environ:
         pytest.skip("scripts/check_packages manual runs it")
     monkeypatch.chdir(os.environ["MANUAL_CLONE"])
-    monkeypatch.delenv("MANUAL_CLONE")  # One of the commands runs this file again.
     monkeypatch.delenv("PYTHONPATH")
     monkeypatch.setenv("LIBTORCH", torch.utils.cmake_prefix_path)
     monkeypatch.setenv("PREFIX", os.path.abspath("../installed"))
