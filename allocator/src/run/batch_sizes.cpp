@@ -13,7 +13,7 @@ namespace {
 // Under a limit, the rest of the room is for the whole batch's inputs and outputs, and for others.
 constexpr std::uint64_t parts_in_room = 4;
 // With this much for each thread, kernels take far longer than calling them and reading weights.
-constexpr std::uint64_t part_bytes_for_a_thread = 32 << 20;
+constexpr std::uint64_t part_bytes_for_a_thread = 48 << 20;
 // A budget that may rise is at least this many times the need of one row.
 constexpr std::uint64_t single_rows_in_budget = 3;
 

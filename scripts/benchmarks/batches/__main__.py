@@ -66,7 +66,7 @@ def take_turns(name: str, arm: str, rounds: str) -> None:
     """It waits for the rows of a part by hand. The whole arm then replies with the fastest."""
     load = LOADS[name]
     model, inputs = load.make_model(), load.make_inputs(load.rows)
-    if arm == "memplan":
+    if is_enabled := arm.startswith("memplan"):
         import memplan  # The peers never load it.
     reply()
     part = int(input())
@@ -75,12 +75,13 @@ def take_turns(name: str, arm: str, rounds: str) -> None:
         return by_hand(model, inputs, part) if arm == "by hand" else model(*inputs)
 
     idle = forget_peak()
-    if arm == "memplan":
+    if is_enabled:
         memplan.enable(model, split_batches="auto")
     first_seconds = seconds_of(serve)
     first_peak = peak_bytes()
     if arm == "whole":
         reply(part=fastest_part(model, inputs))
+    serve()  # Not timed: tcmalloc's next call after the trials faults its pages in again.
     reply()
     reply()
     for _ in range(int(rounds)):
@@ -89,10 +90,10 @@ def take_turns(name: str, arm: str, rounds: str) -> None:
         reply(seconds=seconds_of(serve))
     # The whole arm has since tried parts, which must not count against it.
     growth = (first_peak if arm == "whole" else peak_bytes()) - idle
-    if arm != "memplan":
+    if not is_enabled:
         return reply(growth=growth, first_seconds=first_seconds)
     memory: Any = memplan.memory_of(model)
-    parts, output = memory.stats().runs // (1 + int(rounds)), serve()
+    parts, output = memory.stats().runs // (2 + int(rounds)), serve()
     share = difference(output, memplan.disable(model)(*inputs))
     reply(growth=growth, first_seconds=first_seconds, parts=parts, difference=share)
 

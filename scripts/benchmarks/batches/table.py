@@ -11,7 +11,7 @@ from benchmarks.turn_taking import reply_of, take_turns
 
 MODULE = "benchmarks.batches"
 THREADS = {"OMP_NUM_THREADS": str(len(os.sched_getaffinity(0))), "KMP_BLOCKTIME": "20"}
-PRELOADS = {"whole": TCMALLOC, "by hand": TCMALLOC, "memplan": ""}
+PRELOADS = {"whole": TCMALLOC, "by hand": TCMALLOC, "memplan": "", "memplan+tcmalloc": TCMALLOC}
 FOR_FIRST_REQUEST = ("wav2vec2",)
 FOR_LARGEST = ("mobilenet_v2", "resnet18", "squeezenet1_1", "bert", "wav2vec2")
 
@@ -44,30 +44,32 @@ def with_range(ratios: list[float]) -> str:
 
 def splitting(bench: Bench, batches_by_name: dict[str, int]) -> None:
     header(
-        "model", "batch", "parts", "growth, MB: memplan", "tcmalloc", "by hand", "rows by hand",
-        "growth / tcmalloc", "throughput / tcmalloc", "by hand / tcmalloc",
-        "first call's time / tcmalloc's", "difference",
+        "model", "batch", "parts", "growth, MB: memplan", "on tcmalloc", "tcmalloc", "by hand",
+        "rows by hand", "growth / tcmalloc", "on tcmalloc", "throughput / tcmalloc", "on tcmalloc",
+        "by hand", "first call's time / tcmalloc's", "difference",
     )  # fmt: skip
     columns = []
     for name, rows in batches_by_name.items():
         part, replies = measure_arms(bench, name, max(bench.rounds // 5, 1))
-        own, whole, hand = (replies[arm][-1] for arm in ("memplan", "whole", "by hand"))
+        whole, hand, own, on_top = (replies[arm][-1] for arm in PRELOADS)
         speeds = [
             [
                 theirs["seconds"] / ours["seconds"]
                 for ours, theirs in zip(replies[arm][:-1], replies["whole"][:-1], strict=True)
             ]
-            for arm in ("memplan", "by hand")
+            for arm in ("memplan", "memplan+tcmalloc", "by hand")
         ]
-        growth, first = (own[figure] / whole[figure] for figure in ("growth", "first_seconds"))
-        columns.append((growth, *map(geometric_mean, speeds), first))
+        growths = [arm["growth"] / whole["growth"] for arm in (own, on_top)]
+        first = own["first_seconds"] / whole["first_seconds"]
+        columns.append((*growths, *map(geometric_mean, speeds), first))
         row(
-            name, rows, own["parts"], *(megabytes(arm["growth"]) for arm in (own, whole, hand)),
-            part, f"{growth:.2f}", *map(with_range, speeds), f"{first:.2f}",
-            f"{own['difference']:.1e}",
+            name, rows, own["parts"],
+            *(megabytes(arm["growth"]) for arm in (own, on_top, whole, hand)), part,
+            *(f"{growth:.2f}" for growth in growths), *map(with_range, speeds), f"{first:.2f}",
+            f"{max(own['difference'], on_top['difference']):.1e}",
         )  # fmt: skip
     means = (with_range(list(column)) for column in zip(*columns, strict=True))
-    row("geometric mean", *[""] * 6, *means, "")
+    row("geometric mean", *[""] * 7, *means, "")
 
 
 def measure(bench: Bench, *arguments: object) -> list[Any]:
