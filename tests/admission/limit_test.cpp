@@ -328,6 +328,27 @@ TEST_F(Limit, TheHeapAndThePoolGiveBackBeforeARunIsRefused) {
   EXPECT_NO_THROW(OpenRun(*model, 130).finish());
 }
 
+TEST_F(Limit, ASpikeDuringTheFirstMeasurementRefusesNothing) {
+  const auto model = make_model({.memory_limit = "300M"});
+  system.outside_bytes = 400 * mb;
+  sandbox.runtime.gate.watch();
+  system.outside_bytes = 100 * mb;
+  system.free_heap_bytes = 300 * mb;
+  system.sleeps_pass_time = true;
+  EXPECT_NO_THROW(OpenRun(*model, 2).finish());
+}
+
+TEST_F(Limit, ASpikeJustAfterARefusalIsTrimmedBeforeTheNext) {
+  const auto model = make_model({.memory_limit = "300M", .max_wait_seconds = 0});
+  OpenRun(*model, 2).finish();
+  EXPECT_THROW(OpenRun(*model, 195).finish(), MemoryLimitError);
+  system.free_heap_bytes = 250 * mb;
+  system.pass(0.003);
+  ASSERT_EQ(model->stats().headroom_bytes, 0);
+  system.sleeps_pass_time = true;
+  EXPECT_NO_THROW(OpenRun(*model, 20).finish());
+}
+
 TEST_F(Limit, MemoryThatOtherCodeOnceHeldRefusesNothing) {
   const auto model = make_model({.memory_limit = "300M"});
   system.outside_bytes = 250 * mb;

@@ -171,7 +171,7 @@ void Gate::measure_if_new() {
   Lock lock(ledger_.mutex);
   const bool measures = has_limit() || watch_.service;
   lock.unlock();
-  if (measures) watch_.tidy();
+  if (measures) watch_.measure_anew();
   if (has_limit()) watch_.shrink_pool();
   is_ready_.store(true, std::memory_order_release);
 }

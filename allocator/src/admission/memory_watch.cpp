@@ -80,19 +80,30 @@ std::uint64_t MemoryWatch::trim() {
   return ledger_.budget.outside_bytes();
 }
 
-void MemoryWatch::tidy() {
-  const Seconds start = system_.now();
+void MemoryWatch::measure_anew() {
   trim();
   Lock lock(ledger_.mutex);
   const std::shared_ptr<Service> its_service = service;
   const bool counts_memory = ledger_.budget.has_service_limit();
   lock.unlock();
   if (its_service) its_service->maintain(counts_memory, true);
+}
+
+void MemoryWatch::tidy() {
+  const Seconds start = system_.now();
+  measure_anew();
   const Seconds now = system_.now();
-  lock.lock();
+  const std::lock_guard guard(ledger_.mutex);
+  outside_when_tidied_ = ledger_.budget.outside_bytes();
   // A stream of requests that are too large must not keep the process trimming.
   final_until_ =
       now + std::clamp(trimming_share * (now - start), min_time_of_finality, time_to_idle);
+}
+
+// What the process has grown by since tidy() may be a spike that malloc has kept.
+bool MemoryWatch::is_final(Seconds now) const {
+  return now <= final_until_ && ledger_.budget.is_current() &&
+         ledger_.budget.outside_bytes() < outside_when_tidied_ + bytes_worth_a_trim;
 }
 
 bool MemoryWatch::should_trim(Seconds now) {

@@ -24,6 +24,8 @@ class MemoryWatch {
   /// Trims the heap, and returns what the process then holds outside tensors.
   std::uint64_t trim();
   /// Trims the heap, and measures the service anew too.
+  void measure_anew();
+  /// Does that before a refusal, and makes the result final for a while.
   void tidy();
   /// Gives back the pool's free pages beyond its ceiling.
   void shrink_pool();
@@ -31,7 +33,7 @@ class MemoryWatch {
   // These need the ledger's lock.
 
   /// Whether tidy() would gain nothing, so that a request may be refused.
-  bool is_final(Seconds now) const { return now <= final_until_ && ledger_.budget.is_current(); }
+  bool is_final(Seconds now) const;
   Seconds time_between_looks(Seconds now) const;
   void note_activity(Seconds now) { active_at_ = now; }
   /// Says that malloc may have free pages again.
@@ -55,6 +57,7 @@ class MemoryWatch {
   Seconds trimming_time_{0};
   Seconds final_until_ = Seconds::min();
   Seconds active_at_ = Seconds::min();
+  std::uint64_t outside_when_tidied_ = 0;
   std::uint64_t latest_high_ = 0;
   std::uint64_t least_outside_ = UINT64_MAX;
   int futile_trims_ = 0;
