@@ -20,6 +20,7 @@
 #include <thread>
 
 #include "base/container.h"
+#include "base/fork_safe_mutex.h"
 #include "base/mallocs.h"
 #include "base/range.h"
 #include "base/system.h"
@@ -243,7 +244,11 @@ class LinuxSystem final : public System {
     return 0;
   }
 
-  void trim_heap() override { mallocs_.release_free_pages(); }
+  // While one thread purges, jemalloc lets another return at once, with the pages still there.
+  void trim_heap() override {
+    const std::lock_guard guard(trim_mutex_);
+    mallocs_.release_free_pages();
+  }
 
   // pip's builds of LibTorch hide this function, and others have no MKL.
   void trim_thread_caches() override {
@@ -338,6 +343,7 @@ class LinuxSystem final : public System {
   }
 
   const Mallocs mallocs_;
+  ForkSafeMutex trim_mutex_;
   const bool allows_huge_pages_ = huge_pages_are_allowed();
   const bool overcommit_is_off_ = overcommit_is_off();
   void (*const free_mkl_buffers_)() =
