@@ -22,22 +22,8 @@ include(cmake/targets.cmake)
 
 if(SKBUILD)
   find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
-  # pip hides the installed torch from a build through the environment, which -E ignores.
-  foreach(flag -B -E)
-    execute_process(
-      COMMAND ${Python_EXECUTABLE} ${flag} -c "import torch; print(torch.utils.cmake_prefix_path)"
-      OUTPUT_VARIABLE torch_prefix OUTPUT_STRIP_TRAILING_WHITESPACE
-      ERROR_VARIABLE import_error RESULT_VARIABLE import_failed)
-    if(NOT import_failed)
-      break()
-    endif()
-  endforeach()
-  if(import_failed)
-    message(FATAL_ERROR "memplan builds against the torch that will run it. Install torch first. "
-      "An installer other than pip also needs scikit-build-core, and --no-build-isolation.\n"
-      "${import_error}")
-  endif()
-  list(PREPEND CMAKE_PREFIX_PATH ${torch_prefix})
+  # installed_torch.py has put the torch to build against in the variable Torch_DIR.
+  list(PREPEND CMAKE_PREFIX_PATH $ENV{Torch_DIR}/..)
 elseif(MEMPLAN_WITH_TORCH)
   find_package(Python 3.10 COMPONENTS Interpreter Development.Module)
 endif()

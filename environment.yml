@@ -21,6 +21,8 @@ dependencies:
   - scikit-build-core=1.1
   - torchvision=0.28.0=cpu*
   - transformers=5.17
+  - timm=1
+  - scikit-learn=1
   # Tests and benchmarks
   - gtest=1.17
   - rapidcheck=2023.4.13
@@ -42,3 +44,6 @@ dependencies:
   - ruff=0.16
   - mypy=1.20
   - shellcheck=0.11
+  # conda-forge has none that works with transformers 5.
+  - pip:
+      - sentence-transformers==6.3.*

@@ -72,6 +72,8 @@ if(MEMPLAN_WITH_TORCH)
   memplan_configure(memplan_worker)
   set_target_properties(memplan_worker PROPERTIES OUTPUT_NAME memplan-worker)
   target_compile_options(memplan_worker PRIVATE -O1)
+  # The libraries that it loads inherit an RPATH, and so find LibTorch. They would not a RUNPATH.
+  target_link_options(memplan_worker PRIVATE LINKER:--disable-new-dtags)
   target_link_libraries(memplan_worker
     PRIVATE memplan_cli_common memplan::memplan Threads::Threads ${CMAKE_DL_LIBS})
   add_dependencies(memplan_cli memplan_worker memplan_preload)

@@ -60,7 +60,7 @@ void add_exec_command(CLI::App& app, const std::vector<std::string>& program) {
   command->footer("memplan exec [OPTIONS] -- COMMAND [ARGUMENT...]");
   command
       ->add_option("--malloc", arguments->malloc,
-                   "Also preload tcmalloc, mimalloc, jemalloc or a library's path. auto takes the "
+                   "Also preload tcmalloc, jemalloc, mimalloc or a library's path. auto takes the "
                    "first of those that is installed")
       ->type_name("NAME");
   command

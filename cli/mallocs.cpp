@@ -17,12 +17,13 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// The fastest on LibTorch's small objects comes first.
+// The fastest on LibTorch's small objects comes first. mimalloc is last, because no thread can have
+// it give back what another thread has freed.
 const std::vector<std::pair<std::string, std::vector<std::string>>>& known_mallocs() {
   static const std::vector<std::pair<std::string, std::vector<std::string>>> known = {
       {"tcmalloc", {"libtcmalloc_minimal.so.4", "libtcmalloc.so.4"}},
-      {"mimalloc", {"libmimalloc.so.3", "libmimalloc.so.2"}},
-      {"jemalloc", {"libjemalloc.so.2"}}};
+      {"jemalloc", {"libjemalloc.so.2"}},
+      {"mimalloc", {"libmimalloc.so.3", "libmimalloc.so.2"}}};
   return known;
 }
 

@@ -59,9 +59,14 @@ std::string Capture::text() const {
   return text;
 }
 
-TemporaryFolder::TemporaryFolder()
-    : path_(std::filesystem::absolute(std::filesystem::temp_directory_path()) / "memplan-XXXXXX") {
-  if (mkdtemp(path_.data()) == nullptr) throw Error("cannot create " + path_);
+// A container whose root is read-only still has /dev/shm.
+TemporaryFolder::TemporaryFolder() {
+  for (const std::string& place : {inherited("TMPDIR"), std::string("/tmp"), std::string("/dev/shm")}) {
+    if (place.empty()) continue;
+    path_ = std::filesystem::absolute(place) / "memplan-XXXXXX";
+    if (mkdtemp(path_.data()) != nullptr) return;
+  }
+  throw Error("cannot make a folder in /tmp or /dev/shm. Set TMPDIR to a writable folder");
 }
 
 TemporaryFolder::~TemporaryFolder() {

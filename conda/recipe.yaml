@@ -26,7 +26,7 @@ requirements:
   host:
     - python >=3.10
     - pip
-    - scikit-build-core >=0.10
+    - scikit-build-core >=1.1
     - pytorch ==${{ torch_version }} cpu*
     - libtorch ==${{ torch_version }} cpu*
     - spdlog

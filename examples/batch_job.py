@@ -11,30 +11,30 @@ from pathlib import Path
 
 import memplan
 import torch
-import torchvision
+import transformers
 from PIL import Image
 from torch.utils.data import DataLoader, Dataset
-from torchvision import transforms
 
 
 class Images(Dataset[tuple[str, torch.Tensor]]):
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, model_name: str) -> None:
         suffixes = (".jpeg", ".jpg", ".png")
         self.paths = sorted(path for path in folder.iterdir() if path.suffix.lower() in suffixes)
-        self.prepare = transforms.Compose([transforms.Resize((224, 224)), transforms.ToTensor()])
+        self.prepare = transformers.AutoImageProcessor.from_pretrained(model_name)
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def __getitem__(self, index: int) -> tuple[str, torch.Tensor]:
         with Image.open(self.paths[index]) as image:
-            return self.paths[index].name, self.prepare(image.convert("RGB"))
+            pixels = self.prepare(image.convert("RGB"), return_tensors="pt").pixel_values
+        return self.paths[index].name, pixels[0]
 
 
 @torch.inference_mode()
 def classify(model: torch.nn.Module, batch: torch.Tensor) -> list[int]:
     try:
-        labels: list[int] = model(batch).argmax(1).tolist()
+        labels: list[int] = model(batch).logits.argmax(1).tolist()
         return labels
     except memplan.MemoryLimitError as error:
         if error.reason != "too_large" or len(batch) == 1:
@@ -46,19 +46,19 @@ def classify(model: torch.nn.Module, batch: torch.Tensor) -> list[int]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
+    parser.add_argument("--model", default="microsoft/resnet-50", help="a name, or a folder")
     parser.add_argument("--batch-size", type=int, default=64)
     parser.add_argument("--workers", type=int, default=2)
     arguments = parser.parse_args()
 
-    torch.manual_seed(0)
-    model = torchvision.models.resnet18().eval()  # Its weights are random. Load your own here.
+    model = transformers.AutoModelForImageClassification.from_pretrained(arguments.model)
     memory = memplan.memory_of(memplan.enable(model, memory_limit="80%"))
     assert memory is not None
 
-    images = Images(arguments.folder)
+    images = Images(arguments.folder, arguments.model)
     for names, batch in DataLoader(images, arguments.batch_size, num_workers=arguments.workers):
         for name, label in zip(names, classify(model, batch), strict=True):
-            print(json.dumps({"file": name, "label": label}))
+            print(json.dumps({"file": name, "label": model.config.id2label[label]}))
     print(memory.explain(), file=sys.stderr)
 
 

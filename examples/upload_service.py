@@ -1,51 +1,53 @@
-"""Segments uploaded images of any size, and refuses those that would not fit before decoding them.
+"""Finds objects in uploaded images, and refuses those that would not fit before decoding them.
 
     uvicorn upload_service:app
-    curl localhost:8000/segment --data-binary @photo.jpg --output mask.png
+    curl localhost:8000/detect --data-binary @photo.jpg
 
-GET /live is for a liveness probe.
+MODEL names another detector, or a folder. GET /live is for a liveness probe.
 """
 
 import asyncio
 import io
+import os
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
-from typing import IO, cast
+from typing import IO, Any, cast
 
 import memplan
 import torch
-import torchvision
+import transformers
 from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
 from PIL import Image
-from torchvision.transforms import functional
 
 MAX_UPLOAD_BYTES = 100 << 20
 
-torch.manual_seed(0)
-# LR-ASPP on MobileNetV3, with random weights. Load your own model here.
-model = torchvision.models.segmentation.lraspp_mobilenet_v3_large(weights_backbone=None).eval()
+name = os.environ.get("MODEL", "facebook/detr-resnet-50")
+processor = transformers.AutoImageProcessor.from_pretrained(name)
+model = transformers.AutoModelForObjectDetection.from_pretrained(name)
 
 memplan.enable(model, memory_limit="80%", max_concurrent_runs="auto", max_wait_seconds=30)
 memory = cast(memplan.ModelMemory, memplan.memory_of(model))
 
 
 @torch.inference_mode()
-def mask_of(image: Image.Image) -> bytes:
+def objects_in(image: Image.Image) -> list[dict[str, Any]]:
+    width, height = image.size
     with closing(image):  # This frees the decoded pixels before the model runs.
-        pixels = functional.to_tensor(image.convert("RGB"))
-    classes = model(pixels[None])["out"][0].max(0).indices
-    png = io.BytesIO()
-    Image.fromarray(classes.byte().numpy()).save(png, "PNG")
-    return png.getvalue()
+        inputs = processor(image.convert("RGB"), do_resize=False, return_tensors="pt")
+    (found,) = processor.post_process_object_detection(model(**inputs), 0.9, [(height, width)])
+    return [
+        {"label": model.config.id2label[int(label)], "box": box.round().tolist()}
+        for label, box in zip(found["labels"], found["boxes"], strict=True)
+    ]
 
 
-async def segment(file: IO[bytes]) -> bytes:
+async def detect(file: IO[bytes]) -> list[dict[str, Any]]:
     image = Image.open(file, formats=["JPEG", "PNG"])  # This reads only the header.
-    # Decoding, the model and encoding are one request, so nothing is decoded until all of it fits.
+    # Decoding and the model are one request, so nothing is decoded until all of it fits.
     async with memory.request(image.width, image.height):
-        return await asyncio.to_thread(mask_of, image)
+        return await asyncio.to_thread(objects_in, image)
 
 
 @asynccontextmanager
@@ -54,14 +56,14 @@ async def warm_up(_: FastAPI) -> AsyncIterator[None]:
     for size in (320, 240), (240, 400), (512, 384), (400, 640), (800, 600), (1024, 700):
         file = io.BytesIO()
         Image.new("RGB", size).save(file, "JPEG")
-        await segment(file)
+        await detect(file)
     yield
 
 
 app = FastAPI(lifespan=warm_up)
 
 
-@app.post("/segment")
+@app.post("/detect")
 async def upload(http: Request) -> Response:
     with tempfile.TemporaryFile() as file:  # An upload that waits then holds no memory.
         async for chunk in http.stream():
@@ -69,7 +71,7 @@ async def upload(http: Request) -> Response:
             if file.tell() > MAX_UPLOAD_BYTES:
                 raise HTTPException(413, f"the file has more than {MAX_UPLOAD_BYTES} bytes")
         try:
-            return Response(await segment(file), media_type="image/png")
+            return JSONResponse(await detect(file))
         except Image.DecompressionBombError as error:
             raise HTTPException(413, str(error)) from error
         except (OSError, SyntaxError, ValueError) as error:  # Pillow raises all three.

@@ -30,9 +30,9 @@ if(MEMPLAN_BUILD_CLI)
   target_compile_definitions(memplan_preload PRIVATE
     MEMPLAN_C10_FILE="$<TARGET_FILE:c10>"
     MEMPLAN_DETECT_FILE="$<TARGET_SONAME_FILE_NAME:memplan_torch_ops>")
-  # Its own C++ runtime, hidden, so that it neither needs nor displaces the program's.
-  target_link_options(memplan_preload PRIVATE
-    -static-libstdc++ -static-libgcc LINKER:--exclude-libs,ALL)
+  # It links no C++ runtime, which would take the place of the one that the program brings.
+  target_compile_options(memplan_preload PRIVATE -fno-exceptions)
+  target_link_options(memplan_preload PRIVATE LINKER:--as-needed LINKER:--no-undefined)
   target_link_libraries(memplan_preload PRIVATE ${CMAKE_DL_LIBS})
 endif()
 

@@ -387,12 +387,6 @@ TEST_F(Limit, WhereEveryPagePassesForWrittenTheHeadroomIsRight) {
   unwritten.check_and_free();
 }
 
-TEST_F(Limit, TheLagOfTheKernelsFigureIsKeptBack) {
-  const std::uint64_t headroom = warm_model()->stats().headroom_bytes;
-  system.its_accuracy.lag_bytes = 32 * mb;
-  EXPECT_NEAR(warm_model()->stats().headroom_bytes, headroom - 32 * mb, mb);
-}
-
 TEST_F(Limit, TheCachesOfIdleThreadsLeaveTheRoomToRuns) {
   const auto model = warm_model();
   for (int count = 0; count < 32; ++count) {

@@ -56,18 +56,24 @@ TEST_F(MockCgroups, ALimitOnAHiddenParentAndASoftLimitCount) {
   EXPECT_EQ(detail::read_container(root).memory_bytes, 6000);
 }
 
-TEST_F(MockCgroups, CachesDoNotCountAndMappedFilesDo) {
+TEST_F(MockCgroups, FilesDoNotCountAndSharedMemoryCountsOnce) {
   write("v2/memory.current", "1000");
   write("v2/memory.stat",
-        "file 550\nshmem 50\nfile_mapped 168\nactive_file 200\ninactive_file 380\nslab_reclaimable "
-        "20");
-  EXPECT_EQ(detail::unreclaimable_bytes_of(root / "v2"), 1000 - (500 - 168) - 20);
+        "file 550\nshmem 50\nfile_mapped 168\nfile_dirty 70\nactive_file 200\ninactive_file 380\n"
+        "slab_reclaimable 20");
+  EXPECT_EQ(detail::charge_of(root / "v2").value_or(detail::Charge()).bytes, 1000 - 500 - 20);
+  EXPECT_FALSE(detail::charge_of(root / "none"));
+}
+
+TEST_F(MockCgroups, Version1CountsDirtyPagesAndNotTheKernelsCaches) {
   write("v1/memory.usage_in_bytes", "1000");
+  write("v1/memory.kmem.usage_in_bytes", "38");
   write("v1/memory.stat",
-        "inactive_file 1\ntotal_cache 500\ntotal_mapped_file 168\ntotal_active_file "
-        "200\ntotal_inactive_file 300");
-  EXPECT_EQ(detail::unreclaimable_bytes_of(root / "v1"), 1000 - (500 - 168));
-  EXPECT_EQ(detail::unreclaimable_bytes_of(root / "none"), std::nullopt);
+        "inactive_file 1\ntotal_cache 500\ntotal_mapped_file 168\ntotal_dirty 190\n"
+        "total_writeback 10\ntotal_active_file 200\ntotal_inactive_file 300");
+  const detail::Charge charge = detail::charge_of(root / "v1").value_or(detail::Charge());
+  EXPECT_EQ(charge.bytes, 1000 - (500 - 200) - 38);
+  EXPECT_EQ(charge.dirty_bytes, 200);
 }
 
 TEST_F(MockCgroups, MissingOrDamagedFilesSetNoLimit) {

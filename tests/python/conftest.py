@@ -1,5 +1,6 @@
 import pytest
 import torch
+import torchscript  # noqa: F401
 from support import Convnet
 
 

@@ -11,6 +11,7 @@ from support import BIN, cli, run
 
 TWO_MODELS = """
 import sys, torch
+import torchscript
 first, second = torch.jit.load(sys.argv[1]), torch.jit.load(sys.argv[1])
 inputs = torch.load(sys.argv[2])
 with torch.no_grad():
@@ -41,6 +42,7 @@ def test_a_deleted_model_gives_up_its_weights(model):
     program = """
 import sys, torch
 from torch.multiprocessing.reductions import StorageWeakRef
+import torchscript
 module = torch.jit.load(sys.argv[1])
 with torch.no_grad():
     module(torch.ones(1, 3, 8, 8))
@@ -237,7 +239,7 @@ def test_flags_set_options_and_a_malloc():
 
 
 def test_nothing_of_nothing_is_not_all_and_the_summary_says_why(model):
-    text = f"import torch; model = torch.jit.load({str(model)!r})\n"
+    text = f"import torch, torchscript; model = torch.jit.load({str(model)!r})\n"
     text += "for _ in range(4): torch.jit.script(torch.nn.ReLU())\n"
     text += "layers = torch.jit.script(torch.nn.Sequential(torch.nn.Linear(9, 9), torch.nn.ReLU(True)))\n"  # noqa: E501
     text += "for _ in range(5): layers.forward(torch.ones(9, 9))"
@@ -265,3 +267,8 @@ def test_a_model_that_the_program_enables_is_counted_once():
     text = "import memplan" + EAGER + "memplan.enable(model, name='own'); serve(9)"
     [line] = cli("exec", "--", sys.executable, "-c", text).stderr.splitlines()
     assert line.startswith("memplan: own: 9 runs")
+
+
+def test_it_runs_where_the_temporary_folder_cannot_be_written():
+    result = cli("exec", "--", "sh", "-c", 'test -w "$MEMPLAN_EXEC_REPORT"', TMPDIR="/proc")
+    assert "cannot" not in result.stderr

@@ -1,15 +1,17 @@
 """Each program has a process of its own: a limit applies to a whole one."""
 
+import re
 import sys
 import textwrap
 
 import pytest
+import torch
 from support import QUICK, ROOT, cli, compare, run
 
 PRELUDE = """
 import os, signal, threading, time
 from concurrent.futures import ThreadPoolExecutor
-import memplan, torch
+import memplan, torch, torchscript
 
 def status(field):
     return next(int(l.split()[1]) << 10 for l in open("/proc/self/status") if l.startswith(field))
@@ -141,7 +143,8 @@ def test_kernel_cache_bounds_onednn_or_says_that_it_is_too_late():
     convolve = """
         for length in range(100, 160):
             torch.conv1d(torch.ones(2, 8, length), torch.ones(8, 8, 3))
-        spans = [l.split()[0].split("-") for l in open("/proc/self/maps") if " rwxp " in l]
+        mappings = [line.split() for line in open("/proc/self/maps")]
+        spans = [words[0].split("-") for words in mappings if "x" in words[1] and len(words) == 5]
         print(sum(int(end, 16) - int(begin, 16) for begin, end in spans))
     """
     bound = "\n        memplan.ModelMemory(kernel_cache=8)\n"
@@ -169,7 +172,7 @@ def test_an_embedded_model_takes_its_limit_from_the_environment():
 
 def test_exec_refuses_a_request_and_goes_on(model):
     text = f"""
-        import torch
+        import torch, torchscript
         torch.set_grad_enabled(False)
         model = torch.jit.load({str(model)!r})
         for side in *range(20, 30), 50_000, 30:
@@ -191,3 +194,10 @@ def test_compare_limits_only_memplans_arm_and_shows_the_waits(model, tmp_path):
     assert arms["memplan"]["memplan"]["stats"]["limit_bytes"] == 2 << 30
     assert arms["memplan"]["memplan"]["wait_seconds_per_request"] > 0
     assert "memory_limit is 'lots'" in cli("compare", *load, "--memory-limit=lots", status=1).stderr
+
+
+@pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="this torch has no MKL")
+def test_the_function_that_frees_mkls_buffers_is_found():
+    program = "import memplan"
+    bindings = run(sys.executable, "-c", program, LD_DEBUG="bindings").stderr
+    assert re.search(r"libmemplan_allocator.* symbol `mkl_\w*thread_free_buffers", bindings, re.I)

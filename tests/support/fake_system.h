@@ -149,6 +149,11 @@ class FakeSystem final : public detail::System {
     abort_unless_mapped(at, size);
     return grants_huge_pages;
   }
+  void split_huge_page(std::byte* free_page) override {
+    on_call();
+    abort_unless_mapped(free_page, page_bytes_);
+    if (!real_.discard(free_page, page_bytes_)) std::abort();  // Its bytes may be lost.
+  }
   void offer(std::byte* at, std::uint64_t size) override {
     on_offer();
     abort_unless_mapped(at, size);

@@ -11,6 +11,11 @@ endif()
 
 memplan_add_test(hit_test SOURCES ../allocator/hit_test.cpp LIBRARIES memplan::allocator)
 
+add_executable(guest_load ../guest/load.cpp)
+memplan_configure(guest_load)
+target_compile_options(guest_load PRIVATE -O1)
+target_link_libraries(guest_load PRIVATE memplan::allocator)
+
 find_package(benchmark REQUIRED)
 foreach(name gate_benchmark ops_benchmark replay_benchmark service_benchmark soak)
   add_executable(${name} EXCLUDE_FROM_ALL ../benchmarks/${name}.cpp)
@@ -42,5 +47,5 @@ foreach(suite IN LISTS suites)
   add_test(NAME python_${name} COMMAND ${MEMPLAN_PYTHON} -m pytest -q -rs -p no:cacheprovider
     --basetemp=${CMAKE_CURRENT_BINARY_DIR}/${name} ${suite})
   set_tests_properties(python_${name} PROPERTIES TIMEOUT 900 COST 100 ENVIRONMENT
-    "PYTHONPATH=${PROJECT_BINARY_DIR}/python;MEMPLAN_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY};OMP_NUM_THREADS=1")
+    "PYTHONPATH=${PROJECT_BINARY_DIR}/python:${PROJECT_SOURCE_DIR}/tests/python;MEMPLAN_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY};OMP_NUM_THREADS=1")
 endforeach()

@@ -3,8 +3,10 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <array>
+#include <climits>
+#include <cstdio>
 #include <cstdlib>
-#include <string>
 
 // How the processes under `memplan exec` report to it. They share a folder, which holds their
 // models' statistics files and one file that each appends lines to. sitecustomize.py writes there
@@ -21,14 +23,15 @@ inline constexpr char exec_attached = 'A';  ///< The process has a LibTorch that
 inline constexpr char exec_refused = 'R';   ///< The reason follows.
 inline constexpr char exec_found_request = 'Q';  ///< One that --request names follows.
 
-inline void report_to_exec(char kind, const std::string& text = {}) {
+/// It needs no C++ runtime, as the preloaded library has none.
+inline void report_to_exec(char kind, const char* text = "", const char* detail = "") {
   const char* const folder = std::getenv(exec_report_variable);
   if (folder == nullptr) return;
-  const std::string path = std::string(folder) + exec_events_file;
-  const int file = open(path.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
+  std::array<char, PATH_MAX> path{};
+  std::snprintf(path.data(), path.size(), "%s%s", folder, exec_events_file);
+  const int file = open(path.data(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
   if (file < 0) return;
-  const std::string line = kind + text + '\n';  // One write, so processes do not interleave.
-  [[maybe_unused]] const auto written = write(file, line.data(), line.size());
+  dprintf(file, "%c%s%s\n", kind, text, detail);  // One write, so processes do not interleave.
   close(file);
 }
 

@@ -99,7 +99,6 @@ void Gate::add(Account& account) {
   }
   accounts_.push_back(&account);
   if (limits.memory_bytes) {
-    lag_bytes_ = accuracy.lag_bytes;
     writes_new_pages_.store(!accuracy.tells_unwritten_pages, std::memory_order_relaxed);
   }
   apply_limits();
@@ -135,7 +134,7 @@ void Gate::apply_limits() {
     std::optional<std::uint64_t>& known = least[account->limits.is_share ? 1 : 0];
     if (bytes) known = std::min(known.value_or(*bytes), *bytes);
   }
-  if (!ledger_.budget.set_limits(least[0], least[1], lag_bytes_)) return;
+  if (!ledger_.budget.set_limits(least[0], least[1], 0)) return;
   has_limit_.store(least[0] || least[1], std::memory_order_relaxed);
   is_ready_.store(false, std::memory_order_relaxed);
   is_exhausted_ = false;

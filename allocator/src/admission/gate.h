@@ -156,7 +156,6 @@ class Gate {
   std::vector<Account*> accounts_;
   QueuedKind loose_tensors_;
   WaitTotals loose_totals_;
-  std::uint64_t lag_bytes_ = 0;
   ServedRequests served_;
   bool is_exhausted_ = false;
   bool is_joining_ = false;

@@ -105,9 +105,9 @@ std::int64_t measure_rest(const ServiceScope& scope, std::span<const Worker> wor
   };
   // The workers may change meanwhile. Their smaller size errs on the safe side.
   const std::int64_t before = of_workers();
-  const std::optional<std::uint64_t> all = unreclaimable_bytes_of(*scope.cgroup);
+  const std::optional<Charge> all = charge_of(*scope.cgroup);
   if (!all) return rest_of_processes(scope, workers);
-  return static_cast<std::int64_t>(*all) - std::min(before, of_workers());
+  return static_cast<std::int64_t>(all->bytes) - std::min(before, of_workers());
 }
 
 }  // namespace memplan::detail

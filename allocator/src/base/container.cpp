@@ -87,7 +87,7 @@ std::map<std::string, std::uint64_t> read_named_numbers(const Path& path) {
   return numbers;
 }
 
-std::optional<std::uint64_t> unreclaimable_bytes_of(const Path& cgroup) {
+std::optional<Charge> charge_of(const Path& cgroup) {
   const auto charged =
       positive_numbers_in({cgroup / "memory.current", cgroup / "memory.usage_in_bytes"});
   if (charged.empty()) return {};
@@ -98,8 +98,11 @@ std::optional<std::uint64_t> unreclaimable_bytes_of(const Path& cgroup) {
   const std::uint64_t listed = stat[all + "active_file"] + stat[all + "inactive_file"];
   const std::uint64_t files =
       std::min(listed, less(stat[is_version_1 ? "total_cache" : "file"], stat[all + "shmem"]));
-  const std::uint64_t mapped = stat[is_version_1 ? "total_mapped_file" : "file_mapped"];
-  return less(charged[0], less(files, mapped) + stat["slab_reclaimable"]);
+  if (!is_version_1) return Charge{less(charged[0], files + stat["slab_reclaimable"])};
+  // Version 1 does not say how much of the kernel's memory is cache. Nearly all that is large is.
+  const auto kernel = positive_numbers_in({cgroup / "memory.kmem.usage_in_bytes"});
+  const std::uint64_t dirty = std::min(files, stat["total_dirty"] + stat["total_writeback"]);
+  return Charge{less(charged[0], files - dirty + (kernel.empty() ? 0 : kernel[0])), dirty};
 }
 
 Container read_container(const Path& root) {

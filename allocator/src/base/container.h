@@ -20,9 +20,14 @@ struct Container {
 /// `root` holds proc and sys. A file that is missing or damaged sets no limit.
 Container read_container(const std::filesystem::path& root = "/");
 
-/// What a cgroup is charged for, less the caches that the kernel would drop before it killed. Files
-/// that are mapped count, as weights that were evicted would have to be read for every request.
-std::optional<std::uint64_t> unreclaimable_bytes_of(const std::filesystem::path& cgroup);
+/// What the kernel would kill a cgroup for: all that it is charged, less the caches that it would
+/// drop first. Files are such a cache, whether or not they are mapped.
+struct Charge {
+  std::uint64_t bytes = 0;
+  /// The part that is files not yet written to their disk. Version 1 kills sooner than wait for them.
+  std::uint64_t dirty_bytes = 0;
+};
+std::optional<Charge> charge_of(const std::filesystem::path& cgroup);
 
 /// From a file whose lines each start with a name and a number. Other lines are left out.
 std::map<std::string, std::uint64_t> read_named_numbers(const std::filesystem::path& path);

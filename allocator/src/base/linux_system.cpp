@@ -37,7 +37,7 @@ constexpr std::uint64_t max_bytes_in_one_look = 16 << 20;
 // If a far address is taken, the next try is as far again from the kernel's own choice.
 constexpr int far_addresses_tried = 4;
 
-// oneDNN writes each kernel into a writable and executable mapping of at least this size.
+// oneDNN writes each kernel into an executable mapping of at least this size, with no file.
 constexpr std::uint64_t kernel_mapping_bytes = 256 << 10;
 
 void* map_anonymous(void* hint, std::uint64_t size, int flags) {
@@ -70,9 +70,10 @@ struct MappingLine {
     unsigned long begin = 0;
     unsigned long end = 0;
     std::array<char, 5> access{};
-    if (std::sscanf(line.c_str(), "%lx-%lx %4s", &begin, &end, access.data()) != 3) return {};
-    return MappingLine{
-        begin, access.data() == std::string_view("rwxp") && end - begin >= kernel_mapping_bytes};
+    unsigned long inode = 0;
+    if (std::sscanf(line.c_str(), "%lx-%lx %4s %*x %*s %lu", &begin, &end, access.data(), &inode) != 4)
+      return {};
+    return MappingLine{begin, access[2] == 'x' && inode == 0 && end - begin >= kernel_mapping_bytes};
   }
 
   std::uintptr_t begin = 0;
@@ -117,6 +118,14 @@ int allowed_cores() {
   return may_be_pinned && of_openmp != nullptr ? std::max(of_thread, of_openmp()) : of_thread;
 }
 
+// pip's LibTorch links MKL statically, which leaves out the public name and keeps the function
+// behind it. Null where there is no MKL.
+auto find_mkl_buffer_release() {
+  void* found = dlsym(RTLD_DEFAULT, "MKL_Thread_Free_Buffers");
+  if (found == nullptr) found = dlsym(RTLD_DEFAULT, "mkl_serv_thread_free_buffers");
+  return reinterpret_cast<void (*)()>(found);
+}
+
 class LinuxSystem final : public System {
  public:
   std::uint64_t page_bytes() override { return sysconf(_SC_PAGESIZE); }
@@ -136,12 +145,10 @@ class LinuxSystem final : public System {
     return places;
   }
 
-  // Since Linux 6.2 each core adds to the process's figure in batches, which grow with the cores.
   // gVisor calls every mapped page resident, and none file-backed.
   Accuracy accuracy() override {
-    const std::uint64_t batch = std::max<std::uint64_t>(32, 2 * sysconf(_SC_NPROCESSORS_ONLN));
-    Accuracy accuracy{.lag_bytes = allowed_cores() * batch * page_bytes(),
-                      .tells_file_pages = read_resident_pages().second > 0};
+    Accuracy accuracy{.tells_file_pages = read_resident_pages().second > 0,
+                      .trims_all_threads = mallocs_.release_for_all_threads()};
     if (void* const probe = map_anonymous(nullptr, page_bytes(), 0); probe != MAP_FAILED) {
       accuracy.tells_unwritten_pages =
           unwritten_bytes(static_cast<std::byte*>(probe), page_bytes()) > 0;
@@ -250,7 +257,6 @@ class LinuxSystem final : public System {
     mallocs_.release_free_pages();
   }
 
-  // pip's builds of LibTorch hide this function, and others have no MKL.
   void trim_thread_caches() override {
     if (free_mkl_buffers_ != nullptr) free_mkl_buffers_();
   }
@@ -267,6 +273,9 @@ class LinuxSystem final : public System {
     return allows_huge_pages_ && madvise(at, size, MADV_HUGEPAGE) == 0 &&
            madvise(at, size, collapse_advice) == 0;
   }
+
+  // Linux has no call for it, but does it at once to offer a part.
+  void split_huge_page(std::byte* free_page) override { offer(free_page, page_bytes()); }
 
   void offer(std::byte* at, std::uint64_t size) override { madvise(at, size, MADV_FREE); }
 
@@ -346,8 +355,7 @@ class LinuxSystem final : public System {
   ForkSafeMutex trim_mutex_;
   const bool allows_huge_pages_ = huge_pages_are_allowed();
   const bool overcommit_is_off_ = overcommit_is_off();
-  void (*const free_mkl_buffers_)() =
-      reinterpret_cast<void (*)()>(dlsym(RTLD_DEFAULT, "MKL_Thread_Free_Buffers"));
+  void (*const free_mkl_buffers_)() = find_mkl_buffer_release();
 };
 
 }  // namespace

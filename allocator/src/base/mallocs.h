@@ -20,6 +20,9 @@ class Mallocs {
     if (jemalloc_ != nullptr) jemalloc_("arena.4096.purge", nullptr, nullptr, nullptr, 0);
   }
 
+  /// mimalloc gives back only what the calling thread has freed.
+  bool release_for_all_threads() const { return mimalloc_ == nullptr; }
+
   /// Each of glibc's arenas may keep 64 MiB free at its top, and malloc_trim() frees only the main
   /// one's. Setting one threshold stops both from adapting, so both are set.
   static void keep_little_at_the_top() {

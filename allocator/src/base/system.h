@@ -29,9 +29,9 @@ class System {
   };
 
   struct Accuracy {
-    std::uint64_t lag_bytes = 0;        ///< The cores may have this much that is not counted yet.
     bool tells_unwritten_pages = true;  ///< If not, every mapped page passes for written.
     bool tells_file_pages = true;       ///< If not, they pass for anonymous.
+    bool trims_all_threads = true;      ///< If not, trim_heap() frees only the caller's pages.
   };
   /// Never 0. It changes in a child of fork().
   using ThreadId = std::int64_t;
@@ -87,6 +87,9 @@ class System {
   virtual void prefer_huge_pages(std::byte* at, std::uint64_t size) = 0;
   /// Also moves what the pages hold. False if that did not happen at once.
   virtual bool move_to_huge_pages(std::byte* at, std::uint64_t size) = 0;
+  /// Breaks up the huge page around a small one that is free. Otherwise the container stays charged
+  /// for the whole, however much of it is given back.
+  virtual void split_huge_page(std::byte* free_page) = 0;
   /// Lets the kernel take the memory behind pages when it runs short, until they are next written.
   virtual void offer(std::byte* at, std::uint64_t size) = 0;
   /// How much of one huge page's range has memory behind it. Zero if the system cannot tell.

@@ -157,6 +157,8 @@ void Pages::give_back(Lock& lock, Range pages) noexcept {
   lock.unlock();
   if (!huge.empty()) {
     system.prefer_small_pages(space_.page_at(huge.begin), space_.bytes_of(huge.size()));
+    if (huge.begin < pages.begin) system.split_huge_page(start);
+    if (huge.end > pages.end) system.split_huge_page(space_.page_at(pages.end - 1));
   }
   bool is_unmapped = unmaps_first && unmap(start, size);
   const bool is_discarded = !is_unmapped && system.discard(start, size);

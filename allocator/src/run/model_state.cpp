@@ -144,6 +144,10 @@ void ModelState::warn_about_limit() const {
     log_.warn(
         "this system does not tell mapped files from other memory, so the libraries count "
         "against memory_limit too");
+  } else if (!runtime().system.accuracy().trims_all_threads) {
+    log_.warn(
+        "mimalloc keeps what idle threads have freed, which counts against memory_limit and cannot "
+        "be trimmed. Use tcmalloc or jemalloc");
   }
 }
 

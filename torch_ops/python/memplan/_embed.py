@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.jit._serialization import load  # From torch 2.16 on, it has no public name.
 
 from memplan._library import native
 from memplan._memory import ModelMemory
@@ -24,7 +25,7 @@ def embed(
         path = str(Path(folder) / "model.pt")
         module.save(path)
         torch.classes.memplan.ModelMemory.embed_file(path, requests)
-        embedded: torch.jit.ScriptModule = torch.jit.load(path)
+        embedded: torch.jit.ScriptModule = load(path)
     return embedded
 
 

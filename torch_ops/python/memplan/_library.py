@@ -11,9 +11,11 @@ from memplan import _build
 
 # Before loading: LibTorch's C++ interface changes with every release.
 if re.findall(r"\d+", torch.__version__)[:3] != _build.TORCH_VERSION.split("."):
+    from memplan._mismatch import cure
+
     raise ImportError(
         f"memplan was built for torch {_build.TORCH_VERSION}, but torch {torch.__version__} is "
-        "installed. Reinstall it with: pip install --force-reinstall --no-deps --no-cache-dir"
+        f"installed. {cure()}"
     )
 try:
     import memplan._native as native
