@@ -14,7 +14,9 @@ endfunction()
 # These know no LibTorch, so they run under ThreadSanitizer and the fuzzers on their own.
 memplan_add_layer(base memplan::planner)
 memplan_add_layer(pool memplan_layer_base)
-memplan_add_layer(admission memplan_layer_pool)
+memplan_add_layer(room memplan_layer_pool)
+memplan_add_layer(estimates memplan_layer_room)
+memplan_add_layer(admission memplan_layer_estimates)
 memplan_add_layer(replay memplan_layer_admission)
 memplan_add_layer(sizing memplan_layer_replay)
 memplan_add_layer(plans memplan_layer_sizing)
@@ -34,6 +36,9 @@ endif()
 file(GLOB adapter_sources CONFIGURE_DEPENDS src/torch/*.cpp)
 memplan_add_library(allocator ${adapter_sources})
 target_link_libraries(memplan_allocator PUBLIC memplan::planner torch PRIVATE memplan_layer_run)
+# pip's LibTorch exports parts of an older C++ runtime, which do not work with the rest of the
+# system's. So a program must find the system's first.
+target_link_options(memplan_allocator INTERFACE LINKER:--push-state,--no-as-needed,-lstdc++,--pop-state)
 # That layer defines public functions that nothing in the library calls.
 set_property(TARGET memplan_allocator PROPERTY LINK_LIBRARY_OVERRIDE_memplan_layer_observe WHOLE_ARCHIVE)
 # Tensors keep pointers to the deleter, so the library is never unloaded.

@@ -4,7 +4,7 @@
 #include <boost/algorithm/string/case_conv.hpp>
 #include <boost/algorithm/string/replace.hpp>
 
-#include "admission/limits.h"
+#include "room/limits.h"
 #include "base/options.h"
 
 namespace memplan::cli {

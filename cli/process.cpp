@@ -61,7 +61,8 @@ std::string Capture::text() const {
 
 // A container whose root is read-only still has /dev/shm.
 TemporaryFolder::TemporaryFolder() {
-  for (const std::string& place : {inherited("TMPDIR"), std::string("/tmp"), std::string("/dev/shm")}) {
+  for (const std::string& place :
+       {inherited("TMPDIR"), std::string("/tmp"), std::string("/dev/shm")}) {
     if (place.empty()) continue;
     path_ = std::filesystem::absolute(place) / "memplan-XXXXXX";
     if (mkdtemp(path_.data()) != nullptr) return;

@@ -14,6 +14,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+# From torch 2.16 on, these have no public names.
+from torch.jit._script import script
+from torch.jit._serialization import save
+from torch.jit._trace import trace
+
 Export = tuple[Any, tuple[Any, ...]]  # a TorchScript module and its sample inputs
 GPT2_LAYERS, GPT2_HEADS, GPT2_WIDTH = 4, 4, 256
 
@@ -33,7 +38,7 @@ def classifier(name: str) -> Export:
 
     model = calibrate(torchvision.models.get_model(name), torch.randn(2, 3, 224, 224))
     inputs = (torch.randn(1, 3, 224, 224),)
-    return torch.jit.trace(model, inputs), inputs
+    return trace(model, inputs), inputs
 
 
 def lraspp() -> Export:
@@ -41,7 +46,7 @@ def lraspp() -> Export:
 
     model = torchvision.models.segmentation.lraspp_mobilenet_v3_large(weights_backbone=None)
     inputs = (torch.randn(1, 3, 520, 520),)
-    return torch.jit.script(calibrate(model, torch.randn(2, 3, 224, 224))), inputs
+    return script(calibrate(model, torch.randn(2, 3, 224, 224))), inputs
 
 
 def fast_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
@@ -69,7 +74,7 @@ def ssdlite() -> Export:
         weights_backbone=None, score_thresh=0.04
     )
     inputs = ([torch.rand(3, 320, 320)],)
-    return torch.jit.script(calibrate(model, torch.rand(2, 3, 320, 320))), inputs
+    return script(calibrate(model, torch.rand(2, 3, 320, 320))), inputs
 
 
 class Bert(nn.Module):
@@ -89,7 +94,7 @@ class Bert(nn.Module):
 
 def bert() -> Export:
     inputs = (torch.randint(0, 30000, (1, 128)),)
-    return torch.jit.trace(Bert().eval(), inputs), inputs
+    return trace(Bert().eval(), inputs), inputs
 
 
 class Gpt2Step(nn.Module):
@@ -123,7 +128,7 @@ class Gpt2Step(nn.Module):
 def gpt2_step() -> Export:
     cache = torch.randn(GPT2_LAYERS, 2, 1, GPT2_HEADS, 64, GPT2_WIDTH // GPT2_HEADS)
     inputs = (torch.randint(0, 50000, (1, 1)), cache)
-    return torch.jit.trace(Gpt2Step().eval(), inputs), inputs
+    return trace(Gpt2Step().eval(), inputs), inputs
 
 
 class Lstm(nn.Module):
@@ -144,7 +149,7 @@ class Lstm(nn.Module):
 
 
 def lstm() -> Export:
-    return torch.jit.script(Lstm().eval()), (torch.randn(32, 8, 128),)
+    return script(Lstm().eval()), (torch.randn(32, 8, 128),)
 
 
 def perceptron(*widths: int) -> nn.Sequential:
@@ -176,7 +181,7 @@ class Dlrm(nn.Module):
 
 def dlrm() -> Export:
     inputs = (torch.randn(32, 13), torch.randint(0, 10000, (32, 16, 4)))
-    return torch.jit.trace(Dlrm().eval(), inputs), inputs
+    return trace(Dlrm().eval(), inputs), inputs
 
 
 CLASSIFIERS = (

@@ -25,13 +25,14 @@ from benchmarks.noise import noise
 from benchmarks.prediction.table import prediction
 from benchmarks.pretrained.table import pretrained
 from benchmarks.requests.table import requests
+from benchmarks.semaphores.table import semaphores
 from benchmarks.traffic import crowd, shapes, turns
 from benchmarks.waiters.table import waiters
 from benchmarks.workers.table import workers
 
 SPEED = (zoo, batched, first, allocating, eager, calls, crowd, ops, coverage, noise)
 MEMORY = (costs, shapes, prediction, size, limit, batches, turns, kernels, gate, soak)
-SERVICES = (pretrained, requests, waiters, workers, cluster)
+SERVICES = (pretrained, semaphores, requests, waiters, workers, cluster)
 PARTS: dict[str, Callable[[Bench], None]] = {
     part.__name__: part for part in SPEED + MEMORY + SERVICES
 }

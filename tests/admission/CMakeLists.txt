@@ -1,14 +1,14 @@
-# Optimised, unlike the other tests, since it runs for longer than it compiles.
-memplan_add_test(simulation_test SOURCES simulation_test.cpp LIBRARIES memplan_layer_admission)
-target_compile_options(simulation_test PRIVATE -O1)
-
 memplan_add_test(admission_test
-  SOURCES history_test.cpp limit_test.cpp request_test.cpp service_test.cpp
+  SOURCES history_test.cpp limit_test.cpp request_test.cpp service_test.cpp turns_test.cpp
   LIBRARIES memplan_layer_run)
 target_compile_definitions(admission_test PRIVATE MEMPLAN_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
 
-# It forks with threads, which sanitizers forbid.
 if(NOT MEMPLAN_SANITIZE)
+  # Optimised, unlike the other tests, since it runs for longer than it compiles.
+  memplan_add_test(queue_test SOURCES exploration_test.cpp simulation_test.cpp
+    LIBRARIES memplan_layer_admission)
+  target_compile_options(queue_test PRIVATE -O2)
+  # It forks with threads, which sanitizers forbid.
   memplan_add_test(workers_test SOURCES workers_test.cpp LIBRARIES memplan_layer_run)
 endif()
 

@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include "admission/request_history.h"
+#include "estimates/request_history.h"
 #include "memplan/error.h"
 #include "memplan/files.h"
 
@@ -16,12 +16,12 @@ detail::RequestSizes given(const std::vector<std::uint64_t>& values) {
 }
 
 // A prompt, the new tokens, and a seed that sizes do not follow.
-TEST(TensorHistory, CoversAQuadraticNeedClosely) {
+TEST(SizeCurve, CoversAQuadraticNeedClosely) {
   const auto need = [](std::uint64_t prompt, std::uint64_t tokens) {
     return 96 * prompt * prompt + 20'000 * (prompt + tokens) + 3'000'000;
   };
   std::mt19937 random(1);
-  detail::TensorHistory history;
+  detail::SizeCurve history;
   int short_of_need = 0;
   double excess = 0;
   for (int count = 0; count < 400; ++count) {
@@ -29,7 +29,7 @@ TEST(TensorHistory, CoversAQuadraticNeedClosely) {
     const std::uint64_t tokens = 10 + random() % 100;
     const detail::RequestSizes sizes = given({prompt, tokens, 1 + random() % 100'000});
     if (count >= 100) {
-      const auto ratio = static_cast<double>(history.forecast(sizes)->bytes) / need(prompt, tokens);
+      const auto ratio = static_cast<double>(history.forecast(sizes)->amount) / need(prompt, tokens);
       short_of_need += ratio < 0.95 ? 1 : 0;
       excess += (ratio - 1) / 300;
     }
@@ -39,22 +39,22 @@ TEST(TensorHistory, CoversAQuadraticNeedClosely) {
   EXPECT_LT(excess, 0.5);
 }
 
-TEST(TensorHistory, KnowsWhenItGuesses) {
-  detail::TensorHistory history;
+TEST(SizeCurve, KnowsWhenItGuesses) {
+  detail::SizeCurve history;
   EXPECT_FALSE(history.forecast(given({10})));
   history.learn({10}, 10 << 20, true);
   EXPECT_FALSE(history.forecast(given({5}))->is_guess);
   EXPECT_TRUE(history.forecast(given({100}))->is_guess);
-  EXPECT_GE(history.forecast(given({100}))->bytes, 100 << 20);
+  EXPECT_GE(history.forecast(given({100}))->amount, 100 << 20);
 }
 
-TEST(TensorHistory, ForgetsOneLargeRequestAndLearnsNothingLowFromAFailure) {
-  detail::TensorHistory history;
+TEST(SizeCurve, ForgetsOneLargeRequestAndLearnsNothingLowFromAFailure) {
+  detail::SizeCurve history;
   history.learn({}, 600 << 20, true);
   for (int count = 0; count < 100; ++count) history.learn({}, 1 << 20, false);
-  EXPECT_GE(history.forecast(given({}))->bytes, 600 << 20);
+  EXPECT_GE(history.forecast(given({}))->amount, 600 << 20);
   for (int count = 0; count < 50; ++count) history.learn({}, 1 << 20, true);
-  EXPECT_LT(history.forecast(given({}))->bytes, 2 << 20);
+  EXPECT_LT(history.forecast(given({}))->amount, 2 << 20);
 }
 
 TEST(HeapHistory, WhatTheFirstRequestsPayOnceRefusesNothing) {
@@ -63,7 +63,34 @@ TEST(HeapHistory, WhatTheFirstRequestsPayOnceRefusesNothing) {
     history.learn(1000, {0, megabytes << 20, true});
     history.settle(0, false);
   }
-  EXPECT_EQ(history.forecast(given({100'000})).least_bytes, 0);
+  EXPECT_EQ(history.forecast(given({100'000})).certain_bytes, 0);
+}
+
+detail::HeapHistory heap_after(const std::vector<std::uint64_t>& volumes, auto megabytes_of) {
+  detail::HeapHistory history;
+  for (const std::uint64_t volume : volumes) {
+    history.learn(volume, {0, static_cast<std::uint64_t>(megabytes_of(volume)) << 20, true});
+    history.settle(0, false);
+  }
+  return history;
+}
+
+TEST(HeapHistory, OnlyGrowthThatWasSeenToFollowTheSizesIsCertain) {
+  const auto constant = [](auto /*volume*/) { return 8; };
+  const auto linear = [](auto volume) { return volume; };
+  for (const std::vector<std::uint64_t>& volumes : {std::vector<std::uint64_t>{10, 20, 30, 40}, {10, 10, 10, 10}}) {
+    EXPECT_EQ(heap_after(volumes, constant).forecast(given({5000})).certain_bytes, 0);
+  }
+  EXPECT_EQ(heap_after({10, 10, 10}, linear).forecast(given({5000})).certain_bytes, 0);
+  EXPECT_GT(heap_after({10, 20, 40}, linear).forecast(given({5000})).certain_bytes, 4000ULL << 20);
+  detail::RequestSizes an_id = given({5000});
+  an_id.ordered.clear();
+  EXPECT_EQ(heap_after({10, 20, 40}, linear).forecast(an_id).certain_bytes, 0);
+}
+
+TEST(HeapHistory, TwoSamplesOfAboutOneSizeDoNotHideHowItGrows) {
+  const auto history = heap_after({5, 10, 29, 30}, [](auto volume) { return volume == 30 ? 28 : volume; });
+  EXPECT_GT(history.forecast(given({3000})).certain_bytes, 2000ULL << 20);
 }
 
 TEST(PlanFile, HoldsWhatWasLearnedOfRequests) {
@@ -72,7 +99,7 @@ TEST(PlanFile, HoldsWhatWasLearnedOfRequests) {
   EXPECT_FALSE(stored.plans.empty());
   detail::RequestHistory history;
   history.add(stored.requests[1]);
-  EXPECT_GE(history.forecast(given({1000, 1000})).tensors->bytes, 12'000'000);
+  EXPECT_GE(history.forecast(given({1000, 1000})).tensors->amount, 12'000'000);
   EXPECT_GE(history.forecast(given({1000, 1000})).heap.bytes, 8'000'000);
 
   std::string text = format_plan_file(stored);

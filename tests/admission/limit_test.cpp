@@ -110,7 +110,7 @@ TEST_F(Limit, FromAColdStartRunsGoOneByOneAndAreCaughtAtTheAllocation) {
 }
 
 TEST_F(Limit, ACrowdThatIsAllUnderestimatedIsAllServed) {
-  const auto model = warm_model();
+  const auto model = warm_model({.memory_limit = "300M", .max_concurrent_runs = "off"});
   Program growing;
   for (int id = 0; id < 10; ++id) growing.push_back({Action::allocate, id, 15 * mb});
   std::latch all_open(16);
@@ -123,30 +123,6 @@ TEST_F(Limit, ACrowdThatIsAllUnderestimatedIsAllServed) {
     });
   }
   for (auto& client : crowd) EXPECT_NO_THROW(client.get());
-  EXPECT_LE(most_held(), 300 * mb);
-}
-
-TEST_F(Limit, ALatePeakStartsBesideAnotherRunAndWaitsOnlyForThatPeak) {
-  const auto late_peak = [](std::int64_t megabytes) {
-    std::vector<std::int64_t> sizes(12, megabytes * mb / 16);
-    sizes.insert(sizes.end(), {megabytes * mb, 64});
-    return pipeline(sizes);
-  };
-  const auto model = make_model({.memory_limit = "300M"});
-  for (int count = 0; count < 6; ++count, model->store().wait()) {
-    OpenRun(*model, 120, late_peak(120)).finish();
-  }
-  std::optional<OpenRun> first(std::in_place, *model, 120, late_peak(120));
-  std::atomic<bool> is_at_its_peak = false;
-  auto second = start_waiting(*model, [&] {
-    OpenRun run(*model, 120, late_peak(120));
-    run.go_to(23);
-    is_at_its_peak = true;
-    run.finish();
-  });
-  EXPECT_TRUE(is_at_its_peak);
-  first.reset();
-  second.get();
   EXPECT_LE(most_held(), 300 * mb);
 }
 
@@ -183,7 +159,6 @@ TEST_F(Limit, OfRunsThatAllWaitForEachOthersMemoryOnlyOneIsRefused) {
   auto largest = std::async(std::launch::async, nest, 60);
   std::array others = {std::async(std::launch::async, nest, 20),
                        std::async(std::launch::async, nest, 20)};
-  while (model->stats().queue_length < 3) std::this_thread::yield();
   while (model->stats().refusals == 0) watch_for(0.25);
   EXPECT_EQ(refusal_of([&] { largest.get(); }).reason, Reason::busy);
   for (auto& other : others) other.get();
@@ -203,52 +178,95 @@ TEST_F(Limit, ARunLearnsWhatTheRunsInsideItNeed) {
   second.get();
 }
 
-TEST_F(Limit, ACallersOwnOutputsGiveARefusalSoon) {
+TEST_F(Limit, KeptOutputsMakeARequestBusyWithinSecondsAndExhaustNothing) {
   const auto model = warm_model();
+  for (int count = 0; count < 40; ++count) OpenRun(*model, 100).finish();
   system.sleeps_pass_time = true;
   std::vector<Block> outputs;
-  ASSERT_TRUE(serve(*model, pipeline({100 * mb}), outputs));
-  EXPECT_THAT([&] { OpenRun(*model, 100).finish(); },
-              ThrowsMessage<MemoryLimitError>(HasSubstr("tensors outside requests 100.0 MiB")));
-  EXPECT_LT(model->stats().wait_seconds, 3);
+  ASSERT_TRUE(serve(*model, pipeline({120 * mb}), outputs));
+  const MemoryLimitError error = refusal_of([&] { OpenRun(*model, 100).finish(); });
+  EXPECT_EQ(error.reason, Reason::busy);
+  EXPECT_THAT(error.what(), AllOf(HasSubstr("tensors outside requests 120.0 MiB"), HasSubstr("request()")));
+  EXPECT_LT(model->stats().wait_seconds, 4);
+  watch_for(10);
+  EXPECT_TRUE(sandbox.runtime.gate.can_serve());
   ASSERT_TRUE(free_all(outputs));
   OpenRun(*model, 100).finish();
 }
 
-TEST_F(Limit, AnotherThreadsOutputsAreWaitedFor) {
+TEST_F(Limit, AnOutputThatAnotherThreadFreesIsWaitedFor) {
   const auto model = warm_model();
   std::vector<Block> outputs;
-  ASSERT_TRUE(serve(*model, pipeline({100 * mb}), outputs));
-  auto large = start_waiting(*model, 100);
-  watch_for(12);
+  auto large = start_waiting(*model, [&] {
+    ASSERT_TRUE(serve(*model, pipeline({100 * mb}), outputs));
+    OpenRun(*model, 100).finish();
+  });
+  watch_for(2);
   ASSERT_TRUE(free_all(outputs));
   large.get();
 }
 
-TEST_F(Limit, ASlowRequestIsWaitedForButNoWaitLastsForEver) {
+TEST_F(Limit, OutputsThatPileUpExhaustIt) {
+  const auto model = warm_model();
+  system.sleeps_pass_time = true;
+  std::vector<Block> outputs;
+  for (int count = 0; count < 40; ++count) OpenRun(*model, 30).finish();
+  while (model->stats().headroom_bytes > 20 * mb) outputs.emplace_back(mb);
+  watch_for(4);
+  EXPECT_FALSE(sandbox.runtime.gate.can_serve());
+  ASSERT_TRUE(free_all(outputs));
+  EXPECT_TRUE(sandbox.runtime.gate.can_serve());
+}
+
+TEST_F(Limit, ARequestAtWorkIsWaitedForAndOneThatSleepsOnlyForAStall) {
   const auto model = warm_model();
   std::optional<OpenRun> slow(std::in_place, *model, 100);
+  slow->go_to(1);
   auto patient = start_waiting(*model, 100);
-  watch_for(25);
+  watch_for(100);
   slow.reset();
   patient.get();
 
-  slow.emplace(*model, 100);
+  system.threads_are_busy = false;
+  slow.emplace(*model, 100).go_to(1);
   system.sleeps_pass_time = true;
   const MemoryLimitError error = refusal_of([&] { start(*model, 100).get(); });
   EXPECT_EQ(error.reason, Reason::busy);
-  EXPECT_THAT(error.what(), HasSubstr("have done nothing for 30 s"));
+  EXPECT_THAT(error.what(), HasSubstr("Nothing has made room for 3 s"));
 }
 
 TEST_F(Limit, WorkThatARunWaitsForOnAnotherThreadGetsItsTurn) {
   const auto model = make_model({.memory_limit = "300M", .max_concurrent_runs = 1});
   const auto inner = make_model();
   system.sleeps_pass_time = true;
+  system.threads_are_busy = false;
   const OpenRun outer(*model, 100);
   start(*inner, 2).get();
-  EXPECT_LT(inner->stats().wait_seconds, 2);
+  EXPECT_EQ(inner->stats().waits, 0);
   start(*model, 2).get();
   EXPECT_GE(model->stats().wait_seconds, 30);
+}
+
+TEST_F(Limit, ItGivesTurnsForTheCoresUnlessThoseAreOffAndRefusesNoneForThem) {
+  const auto waits_of_a_crowd = [&](Options options) {
+    const auto model = warm_model(std::move(options));
+    std::latch all_open(9);
+    std::vector<std::jthread> crowd(8);
+    for (auto& client : crowd) {
+      client = std::jthread([&] {
+        const OpenRun run(*model, 2);
+        all_open.arrive_and_wait();
+      });
+    }
+    for (all_open.count_down(); !all_open.try_wait(); std::this_thread::yield()) {
+      if (model->stats().queue_length == 2) watch_for(0.25);
+    }
+    return model->stats().waits;
+  };
+  system.threads_are_busy = false;
+  EXPECT_EQ(waits_of_a_crowd({.memory_limit = "300M", .max_concurrent_runs = "off"}), 0);
+  EXPECT_EQ(waits_of_a_crowd({.memory_limit = "300M", .max_wait_seconds = 0}), 0);
+  EXPECT_EQ(waits_of_a_crowd({.memory_limit = "300M"}), 2);
 }
 
 TEST_F(Limit, TensorsOutsideRunsAreStoppedFromTheFirstRequestOn) {
@@ -270,7 +288,9 @@ TEST_F(Limit, ALeakIsToldFromALargeRequest) {
   EXPECT_EQ(refusal_of([&] { OpenRun(*model, 1000).finish(); }).reason, Reason::too_large);
   EXPECT_TRUE(gate.can_serve());
   system.outside_bytes = 299 * mb;
-  system.pass(1);
+  watch_for(2);
+  EXPECT_TRUE(gate.can_serve());  // It may be a spike.
+  watch_for(2);
   EXPECT_FALSE(gate.can_serve());
   for (int count = 0; count < 3; ++count) {
     EXPECT_EQ(refusal_of([&] { OpenRun(*model, 8).finish(); }).reason, Reason::exhausted);
@@ -282,8 +302,27 @@ TEST_F(Limit, ALeakIsToldFromALargeRequest) {
   OpenRun(*model, 100).finish();
 }
 
+TEST_F(Limit, ASpikeIsWaitedOutAndLastingGrowthIsNot) {
+  const auto model = warm_model();
+  system.outside_bytes = 295 * mb;
+  system.pass(1);
+  auto large = start_waiting(*model, 100);
+  watch_for(2);
+  system.outside_bytes = 100 * mb;
+  watch_for(0.5);
+  large.get();
+
+  system.outside_bytes = 150 * mb;
+  watch_for(0.25);
+  system.sleeps_pass_time = true;
+  EXPECT_EQ(refusal_of([&] { OpenRun(*model, 130).finish(); }).reason, Reason::too_large);
+  const std::uint64_t waits = model->stats().waits;
+  EXPECT_EQ(refusal_of([&] { OpenRun(*model, 130).finish(); }).reason, Reason::too_large);
+  EXPECT_EQ(model->stats().waits, waits);
+}
+
 TEST_F(Limit, ARequestHasOneDeadlineForAllItsWaits) {
-  const auto model = warm_model({.memory_limit = "300M", .max_wait_seconds = 10});
+  const auto model = warm_model({.memory_limit = "300M", .max_wait_seconds = 3});
   std::optional<Block> held(150 * mb);
   std::latch has_first(1);
   std::latch may_go_on(1);
@@ -294,13 +333,13 @@ TEST_F(Limit, ARequestHasOneDeadlineForAllItsWaits) {
     may_go_on.wait();
     Block(180 * mb).check_and_free();
   });
-  watch_for(7);
+  watch_for(2);
   held->check_and_free();
   has_first.wait();
   held.emplace(20 * mb);
   may_go_on.count_down();
   while (model->stats().waits < 2) std::this_thread::yield();
-  watch_for(4);
+  watch_for(1.5);
   EXPECT_THAT([&] { waiter.get(); },
               ThrowsMessage<MemoryLimitError>(HasSubstr("max_wait_seconds")));
   held->check_and_free();
@@ -416,6 +455,7 @@ TEST_F(Limit, TheSmallestCountsForAllModelsWhileItsOwnLives) {
   testing::internal::CaptureStderr();
   auto tight = make_model({.memory_limit = 50 * mb});
   EXPECT_THAT(testing::internal::GetCapturedStderr(), HasSubstr("the process already holds"));
+  system.sleeps_pass_time = true;
   EXPECT_THAT([&] { OpenRun(*model, 2); },
               ThrowsMessage<MemoryLimitError>(HasSubstr("[exhausted")));
   tight.reset();
@@ -463,13 +503,6 @@ TEST_F(Limit, ACrowdStaysWithinIt) {
   EXPECT_GT(model->stats().waits, 0);
   EXPECT_EQ(sandbox.pool.usage().used_bytes, 0);
   EXPECT_LE(most_held(), 300 * mb);
-}
-
-TEST_F(Limit, AutoFollowsTheCoresAndTheIntraOpThreads) {
-  const detail::Limits limits({.max_concurrent_runs = " Auto"}, system);
-  EXPECT_EQ(limits.max_runs(1), 6);
-  EXPECT_EQ(limits.max_runs(4), 2);
-  EXPECT_EQ(limits.max_runs(16), 1);
 }
 
 TEST_F(Limit, BadValuesAreErrors) {

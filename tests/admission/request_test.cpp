@@ -18,15 +18,20 @@ std::shared_ptr<detail::RequestState> request_for(detail::ModelState& model, std
 class OpenRequest {
  public:
   OpenRequest(detail::ModelState& model, std::uint64_t size) : state(request_for(model, size)) {
-    state->enter(1);
+    state->enter();
+    thread_.emplace(*state);
     request_of_thread = state;
   }
   ~OpenRequest() {
     request_of_thread.reset();
+    thread_.reset();
     state->release(std::uncaught_exceptions() == 0);
   }
 
   const std::shared_ptr<detail::RequestState> state;
+
+ private:
+  std::optional<detail::WorkingThread> thread_;
 };
 
 class Requests : public Limit {
@@ -67,11 +72,13 @@ TEST_F(Requests, OneWaitsBeforeItStartsAndNeverBetweenItsSteps) {
   learn_to_generate();
   std::optional<OpenRequest> first(std::in_place, *model, 70);
   const auto second = request_for(*model, 70);
-  second->enter(1);
+  second->enter();
+  std::optional<detail::WorkingThread> works_for_second(std::in_place, *second);
   auto third = start_waiting(*model, [&] { generate(70); });
   watch_for(12);
   first.reset();
   third.get();
+  works_for_second.reset();
   second->release(true);
   EXPECT_EQ(model->stats().waits, 1);
   EXPECT_GT(model->stats().runs_replayed, 0);
@@ -94,12 +101,31 @@ TEST_F(Requests, OneWhoseMallocAloneWouldNotFitIsNotTried) {
   EXPECT_LE(most_outside, 300 * mb);
 }
 
-TEST_F(Requests, TwoSamplesOfAboutOneSizeDoNotHideHowTheHeapGrows) {
-  detail::HeapHistory heap;
-  heap.add({10, 10 * mb, 10 * mb});
-  heap.add({29, 30 * mb, 30 * mb});
-  heap.add({30, 29 * mb, 29 * mb});
-  EXPECT_GT(heap.forecast({.volume = 3000, .are_given = true}).least_bytes, 2000 * mb);
+TEST_F(Requests, OneOfANewKindStartsBesideALongOne) {
+  const OpenRequest stream(*model, 2);
+  const Block held(2 * mb);
+  std::async(std::launch::async, [&] {
+    const auto request = request_of_thread = model->make_request("new", {{2}, {2}, {}, 2, 0, true, true});
+    request->enter();
+    EXPECT_TRUE(Block(2 * mb).check_and_free());
+    request->release(true);
+    request_of_thread.reset();
+  }).get();
+  EXPECT_TRUE(held.check_and_free());
+  EXPECT_EQ(model->stats().waits, 0);
+}
+
+TEST_F(Requests, OneThatPausesWithinItsEstimateKeepsItsRoom) {
+  model = make_model({.memory_limit = "300M", .max_wait_seconds = 1});
+  learn_to_generate();
+  generate(120);
+  system.threads_are_busy = false;
+  const OpenRequest pausing(*model, 120);
+  auto other = start_waiting(*model, [&] { generate(120); });
+  watch_for(0.75);
+  EXPECT_TRUE(Block(120 * mb).check_and_free());
+  watch_for(1);
+  EXPECT_EQ(refusal_of([&] { other.get(); }).reason, Reason::busy);
 }
 
 TEST_F(Requests, OneThatIsProbablyTooLargeDoesNotWaitLongForIdleTensors) {
@@ -110,20 +136,7 @@ TEST_F(Requests, OneThatIsProbablyTooLargeDoesNotWaitLongForIdleTensors) {
   const detail::Seconds start = system.now();
   while (large.wait_for(std::chrono::milliseconds(20)) != std::future_status::ready)
     watch_for(0.25);
-  EXPECT_LT(system.now() - start, detail::Queue::long_stall);
-}
-
-TEST_F(Requests, TheAdvisedLimitLeavesOutWhatOneAsksForToRunAlone) {
-  learn_to_generate();
-  const auto unknown = model->make_request("unknown", {.volume = 1, .are_given = true});
-  unknown->enter(1);
-  auto other = start_waiting(*model, [&] { generate(8); });
-  unknown->release(true);
-  other.get();
-  refusal_of([&] { start(*model, 800).get(); });
-  const auto shortfall = sandbox.runtime.gate.shortfall(*unknown->account);
-  ASSERT_TRUE(shortfall.has_value());
-  EXPECT_LT(shortfall.value_or(detail::Shortfall()).limit_needed, 2000 * mb);
+  EXPECT_LT(system.now() - start, 2 * detail::Queue::stall);
 }
 
 TEST_F(Requests, AThreadThatOnlyWorksForOneFreesItsBuffersWhenRoomRunsShort) {
@@ -174,12 +187,12 @@ TEST_F(Requests, ACallbackHearsOfItsTurnAndACancelledOneHoldsNothing) {
   std::vector<std::shared_ptr<detail::RequestState>> waiting;
   for (int index = 0; index < 100; ++index) {
     waiting.push_back(request_for(*model, 140));
-    EXPECT_FALSE(waiting.back()->enter_later([&, index] { answered.push_back(index); }));
+    EXPECT_TRUE(waiting.back()->try_enter([&, index] { answered.push_back(index); }));
   }
   for (int index = 1; index < 99; ++index) waiting[index]->release(false);
   first.reset();
   waiting[0]->release(false);  // It was granted, and never heard of it.
-  waiting[99]->finish_entering();
+  EXPECT_FALSE(waiting[99]->try_enter(nullptr));
   waiting[99]->release(false);
   EXPECT_THAT(answered, testing::ElementsAre(0, 99));
   EXPECT_EQ(model->stats().queue_length, 0);

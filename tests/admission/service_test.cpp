@@ -1,5 +1,9 @@
+#include <fcntl.h>
+
+#include <set>
+
 #include "admission/limit_fixture.h"
-#include "admission/service_folder.h"
+#include "room/service_folder.h"
 #include "support/mock_files.h"
 
 namespace memplan::test {
@@ -18,7 +22,7 @@ class Service : public Limit, protected MockFiles {
     write(folder + "/stat", std::to_string(process) + " (a) b) S " + std::to_string(parent) + " " +
                                 std::to_string(group) + " 0");
     write(folder + "/smaps_rollup",
-          "00-ff ---p [rollup]\nRss: 999999 kB\nPss: " + std::to_string(pss_mb << 10) +
+          "00-ff ---p [rollup]\nRss: 999999 kB\nPss: 999999 kB\nPss_Anon: " + std::to_string(pss_mb << 10) +
               " kB\nAnonymous: " + std::to_string(anonymous_mb << 10) + " kB");
   }
 
@@ -33,8 +37,8 @@ class Service : public Limit, protected MockFiles {
 
 TEST_F(Service, WithoutACgroupItsProcessesCountAndSharedPagesOnlyOnce) {
   add_process(getpid(), 1, getpgrp(), 70, 100);
-  add_process(getpid() + 1, 1, getpgrp(), 200, 150);  // It does not use memplan.
-  add_process(getpid() + 2, getpid(), 2, 30, 10);
+  add_process(getpid() + 1, 1, getpgrp(), 200, 250);  // It does not use memplan.
+  add_process(getpid() + 2, getpid(), 2, 30, 40);
   add_process(getpid() + 3, 1, 2, 500, 500);
   EXPECT_EQ(service_megabytes({.memory_limit = "80%", .container_memory = "1G"}), 300);
   EXPECT_EQ(service_megabytes({.memory_limit = "80%", .container_memory = "1G", .service = "a"}),
@@ -42,14 +46,14 @@ TEST_F(Service, WithoutACgroupItsProcessesCountAndSharedPagesOnlyOnce) {
 }
 
 TEST_F(Service, ACgroupsOwnFigureCountsUnlessItIsNotTheContainerMeant) {
-  add_process(getpid(), 1, getpgrp(), 120, 100);
+  add_process(getpid(), 1, getpgrp(), 80, 100);
   write("proc/" + std::to_string(getpid()) + "/statm",
         "0 " + std::to_string(100 * mb / getpagesize()) + " 0");
   write("group/memory.current", std::to_string(500 * mb));
   system.mock_container = {
       .memory_bytes = FakeSystem::room, .memory_cgroup = root / "group", .root = root};
   EXPECT_EQ(service_megabytes({.memory_limit = "80%"}), 500);
-  EXPECT_EQ(service_megabytes({.memory_limit = "80%", .container_memory = "1G"}), 120);
+  EXPECT_EQ(service_megabytes({.memory_limit = "80%", .container_memory = "1G"}), 80);
 }
 
 TEST_F(Service, AShareOfTheWholeMachineIsSaidOnce) {
@@ -76,36 +80,74 @@ TEST_F(Service, ItsFolderIsPrivateAndGoesWithTheLastProcess) {
 }
 
 TEST_F(Service, AFolderThatOthersCanEnterIsNotUsed) {
-  const std::filesystem::path taken = detail::ServiceFolder("a", system.places).path();
+  const std::filesystem::path taken = detail::ServiceFolder("a", system.places, 8).path();
   std::filesystem::create_directory(taken);
   std::filesystem::permissions(taken, std::filesystem::perms::all);
-  EXPECT_THAT([&] { detail::ServiceFolder("a", system.places); },
-              ThrowsMessage<Error>(HasSubstr("Set TMPDIR to a writable folder")));
+  EXPECT_THAT([&] { detail::ServiceFolder("a", system.places, 8); },
+              ThrowsMessage<Error>(HasSubstr("set TMPDIR to a writable folder")));
 }
 
 TEST_F(Service, WhatAKilledServiceLeftIsRemovedByTheNext) {
-  const std::filesystem::path left = detail::ServiceFolder("killed", system.places).path();
+  const std::filesystem::path left = detail::ServiceFolder("killed", system.places, 8).path();
   std::filesystem::create_directory(left);
   std::filesystem::permissions(left, std::filesystem::perms::owner_all);
   std::ofstream(left / "workers") << "x";
-  const detail::ServiceFolder next("next", system.places);
+  const detail::ServiceFolder next("next", system.places, 8);
   EXPECT_FALSE(std::filesystem::exists(left));
 }
 
 TEST_F(Service, ADamagedRecordCountsAsItsLastWholeOne) {
-  detail::ServiceFolder file("a", system.places);
-  detail::WorkerTable own(file, *file.join());
-  detail::WorkerTable other(file, 1);
-  const detail::Seconds now(5);
-  other.publish({.pool_bytes = 7, .queue = {.promised_bytes = 3}}, now);
-  EXPECT_EQ(own.read(now).queue.promised_bytes, 3);
-  for (const std::size_t length : {4096, 0}) {
-    std::ofstream(file.path() / "workers") << std::string(length, '\x7f');
-    EXPECT_EQ(own.read(now).pool_bytes, 7);
+  detail::Service own("a", system.places);
+  own.check();
+  own.publish({.lease = 7}, detail::Seconds(5));
+  const std::filesystem::path file = own.folder() / "workers";
+  std::string record(sizeof(detail::WorkerRecord), 0);
+  std::ifstream(file).read(record.data(), std::ssize(record));
+  for (const std::string& content : {record + record, std::string(4096, '\x7f'), std::string()}) {
+    std::ofstream(file) << content;
+    own.read();
+    EXPECT_EQ(own.others().at(1).record.lease, 7);
   }
-  const auto once_stopped = own.read(now + detail::Seconds(3));
-  EXPECT_EQ(once_stopped.pool_bytes, 7);
-  EXPECT_EQ(once_stopped.queue.promised_bytes, 0);
+}
+
+TEST_F(Service, OpenFilesInSharedMemoryCountWithoutACgroup) {
+  add_process(getpid(), 1, getpgrp(), 100, 100);
+  const int batch = memfd_create("batch", 0);
+  ASSERT_EQ(posix_fallocate(batch, 0, 40 * mb), 0);
+  const std::filesystem::path files = root / "proc" / std::to_string(getpid()) / "fd";
+  std::filesystem::create_directory(files);
+  for (const char* name : {"3", "4"}) std::filesystem::create_symlink("/proc/self/fd/" + std::to_string(batch), files / name);
+  EXPECT_EQ(service_megabytes({.memory_limit = "80%", .container_memory = "1G"}), 140);
+  close(batch);
+}
+
+TEST_F(Service, OneNameInTwoContainersIsTwoServices) {
+  std::set<std::string> identities;
+  for (const char* group : {"one", "other"}) {
+    write(std::string(group) + "/memory.current", "1");
+    system.mock_container = {.memory_bytes = FakeSystem::room, .memory_cgroup = root / group};
+    identities.insert(detail::Limits({.memory_limit = "80%", .service = "a"}, system).service_identity.value_or(""));
+  }
+  EXPECT_EQ(identities.size(), 2);
+}
+
+TEST_F(Service, ALimitThatChangesIsFollowed) {
+  write("group/memory.current", std::to_string(10 * mb));
+  system.mock_container = {.memory_bytes = 300 * mb, .memory_cgroup = root / "group", .root = root};
+  system.outside_bytes = 0;
+  const auto model = make_model({.memory_limit = "100%"});
+  EXPECT_EQ(refusal_of([&] { OpenRun(*model, 400).finish(); }).reason, Reason::too_large);
+  system.mock_container.memory_bytes = 600 * mb;
+  watch_for(0.5);
+  OpenRun(*model, 400).finish();
+  EXPECT_GE(model->stats().pool_peak_bytes, 400 * mb);
+}
+
+// A record of this size cannot be reserved, as on a disk that is full.
+TEST_F(Service, AFullDiskIsAnErrorAndNoReasonToMeetElsewhere) {
+  system.places = {root / "shared", root};
+  EXPECT_THAT([&] { detail::ServiceFolder("a", system.places, std::size_t{1} << 50); },
+              ThrowsMessage<Error>(AllOf(HasSubstr("shared ("), testing::Not(HasSubstr("), ")))));
 }
 
 }  // namespace

@@ -1,371 +1,211 @@
 #pragma once
 
-#include <cmath>
 #include <map>
-#include <memory>
+#include <optional>
 #include <queue>
 #include <random>
 
-#include "admission/budget.h"
+#include "admission/queue.h"
+#include "base/range.h"
 
 namespace memplan::test {
 
 using detail::Seconds;
 using detail::Wait;
 
-/// Clients that send requests without pause to the real queues, budgets and worker tables of a
-/// service, in simulated time. A worker may lose its core to another between any two accesses to
-/// the shared file.
+/// Clients that send requests without pause to the real queue, in simulated time. It sets every field
+/// that the queue reads.
 class Simulation {
  public:
   static constexpr std::uint64_t limit = std::uint64_t{1000} << 20;
-  /// A request up to this fits alone, whatever the margins.
-  static constexpr std::uint64_t largest_that_fits = limit / 10 * 8;
+  static constexpr std::uint64_t leeway = limit / 16;
+  /// A request up to this fits alone, beside what others have taken of the leeway.
+  static constexpr std::uint64_t largest_that_fits = limit - leeway;
 
   struct Settings {
-    std::size_t clients = 2000;
-    std::size_t workers = 1;
-    bool has_mishaps = true;  ///< All but the two below.
+    std::uint64_t seed = 1;
+    /// Unknown, overestimated and oversized requests, slow clients, deadlines, and other workers that
+    /// have part of the room or the explorer for a while.
+    bool has_mishaps = true;
     bool underestimates = false;
-    bool workers_fail = false;
   };
 
-  explicit Simulation(Settings settings) : settings_(settings), clients_(2 * settings.clients) {
-    file_.records.resize(settings.workers);
-    for (std::size_t slot = 0; slot < settings.workers; ++slot) {
-      workers_.push_back(std::make_unique<Worker>(*this, slot));
-      at(Seconds(0), slot, nullptr);
-    }
-    for (std::size_t index = 0; index < settings.clients; ++index) {
-      Client& client = clients_[index];
-      client.helper = &clients_[settings.clients + index];
-      client.slot = client.helper->slot = index % settings.workers;
-      later(client, Seconds(0));
-    }
+  explicit Simulation(Settings settings) : settings_(settings), random_(settings.seed) {
+    for (Client& client : clients_) later(client, Seconds(0));
+    events_.push({now_, nullptr, 0});
   }
-  ~Simulation() {
-    for (const auto& worker : workers_) worker->queue.clear();
-  }
+  Simulation(const Simulation&) = delete;
+  Simulation& operator=(const Simulation&) = delete;
+  ~Simulation() { queue_.withdraw_all(), queue_.open().clear(); }
 
   /// False if it hangs.
   bool run(std::uint64_t arrivals) {
     arrivals_left_ = arrivals;
-    while ((arrivals_left_ > 0 || open_ > 0) && now_ < progress_at_ + Seconds(100)) take_event();
-    return open_ == 0;
-  }
-
-  bool is_empty() const {
-    return std::ranges::all_of(workers_, [](const auto& worker) {
-      return worker->queue.check_invariants() && !worker->queue.has_waits() && worker->used == 0 &&
-             worker->queue.totals() == detail::Queue::Totals() && worker->turns.taken == 0;
-    });
+    while ((arrivals_left_ > 0 || unfinished_ > 0) && now_ < progress_at_ + Seconds(100)) {
+      const Event event = events_.top();
+      events_.pop();
+      now_ = event.time;
+      if (event.client == nullptr) watch();
+      if (event.client != nullptr && event.number == event.client->event) act(*event.client);
+      decide(false);
+      most_held = std::max(most_held, queue_.totals().held + heap_ + elsewhere_);
+    }
+    return unfinished_ == 0 && queue_.check_invariants() && queue_.totals() == detail::Queue::Totals();
   }
 
   std::uint64_t served = 0;
   std::uint64_t most_held = 0;
-  std::uint64_t most_turns = 0;
   std::uint64_t waits_after_start = 0;
-  std::uint64_t early_starts = 0;
-  std::uint64_t hand_offs = 0;
-  std::uint64_t failures = 0;
-  /// Of requests that fit alone, while some other request could still have gone on.
-  std::uint64_t needless_refusals = 0;
+  std::uint64_t overtakings = 0;
   std::map<Wait::Answer, std::uint64_t> refusals;  ///< Of those that fit alone.
   Seconds longest_first_in_line{0};
 
  private:
   struct Client;
-  struct ClientWait : Wait {
+  struct Request : detail::Reservation {
     Client* client = nullptr;
+    Wait wait{this};
+    std::uint64_t need = 0;  // For tensors.
+    std::uint64_t heap = 0;
+    int steps = 1;
+    int step = 0;
   };
   struct Client {
-    std::size_t slot = 0;
-    Client* helper = nullptr;  // It does the work that this one hands off, as a request of its own.
-    Client* awaiting = nullptr;
-    std::optional<detail::Ticket> ticket;
-    ClientWait wait;
-    bool is_waiting = false;
-    std::uint64_t need = 0;
-    int steps = 0;
-    int step = 0;
+    std::optional<Request> request;
     std::uint64_t event = 0;  // Only the latest counts.
   };
-
-  struct File : detail::WorkerFile {
-    explicit File(Simulation& its_simulation) : simulation(its_simulation) {}
-    std::size_t read(std::span<detail::WorkerRecord> out) override {
-      std::ranges::copy(records, out.begin());
-      simulation.maybe_preempt();
-      return records.size();
-    }
-    void write(std::size_t slot, const detail::WorkerRecord& record) override {
-      simulation.maybe_preempt();
-      records[slot] = record;
-    }
-    Simulation& simulation;
-    std::vector<detail::WorkerRecord> records;
-  };
-
-  struct Worker {
-    Worker(Simulation& simulation, std::size_t slot) : table(simulation.file_, slot) {
-      const bool shares = simulation.settings_.workers > 1;
-      budget.set_limits(shares ? std::nullopt : std::optional(limit),
-                        shares ? std::optional(limit) : std::nullopt, 0);
-      if (shares) budget.set_table(&table);
-      turns.most = 3;
-      kinds[0].turns = &turns;
-      for (std::uint64_t index = 0; index < kinds.size(); ++index) kinds[index].id = 2 + index;
-    }
-    detail::Turns turns;
-    std::array<detail::QueuedKind, 3> kinds;  // The last is the helpers'.
-    detail::Queue queue;
-    detail::Budget budget{queue};
-    detail::WorkerTable table;
-    std::uint64_t used = 0;
-    std::uint64_t resident = 0;  // With the free pages that it keeps.
-    Seconds stopped_until{0};
-    Seconds stalls_due{0};
-    bool is_running = false;
-  };
-
   struct Event {
+    bool operator<(const Event& other) const { return time > other.time; }
     Seconds time;
+    Client* client;  // Null for the watch.
     std::uint64_t number;
-    std::size_t slot;
-    Client* client;  // Null for the worker's watch.
-    bool operator<(const Event& other) const {
-      return std::pair(time, number) > std::pair(other.time, other.number);
-    }
   };
 
-  bool mishap(unsigned one_in) { return settings_.has_mishaps && random_() % one_in == 0; }
-  std::uint64_t at(Seconds time, std::size_t slot, Client* client) {
-    events_.push({time, ++event_count_, slot, client});
-    return event_count_;
-  }
-  void later(Client& client, Seconds delay) {
-    client.event = at(now_ + delay, client.slot, &client);
-  }
-  detail::Budget::Usage usage(const Worker& worker) const { return {worker.used, now_}; }
+  bool one_in(std::uint64_t count) { return settings_.has_mishaps && random_() % count == 0; }
+  void later(Client& client, Seconds delay) { events_.push({now_ + delay, &client, ++client.event}); }
+  Seconds moment() { return Seconds(std::exponential_distribution(200.0)(random_)); }
 
-  void maybe_preempt() {
-    if (random_() % 4 == 0 && !events_.empty() && !workers_[events_.top().slot]->is_running &&
-        events_.top().time < now_ + Seconds(0.001)) {
-      take_event();
+  detail::Supply supply() const {
+    return {.room = detail::less(limit, heap_ + elsewhere_),
+            .used = queue_.totals().held,
+            .leeway = leeway,
+            .may_return = heap_ + elsewhere_,
+            .will_grow = elsewhere_ > 0,
+            .may_explore = elsewhere_ == 0};
+  }
+
+  void arrive(Client& client) {
+    if (arrivals_left_ == 0) return;
+    --arrivals_left_;
+    ++unfinished_;
+    Request& request = client.request.emplace();
+    const double size = std::lognormal_distribution(17.0, 1.3)(random_);
+    request.client = &client;
+    request.need = one_in(2000) ? 2 * limit : std::min(static_cast<std::uint64_t>(size), largest_that_fits);
+    request.steps = 1 + static_cast<int>(random_() % 4);
+    request.kind = &kinds_[random_() % kinds_.size()];
+    request.arrival = ++arrivals_;
+    request.arrived_at = now_;
+    request.demand.bytes = one_in(20) ? 2 * request.need : request.need;
+    if (settings_.underestimates && random_() % 50 == 0) request.demand.bytes /= 2;
+    if (request.need > limit || one_in(200)) request.demand = {.is_unknown = true};
+    if (request.need < leeway && random_() % 8 == 0)
+      request.demand.heap_bytes = request.demand.least_bytes = request.need / 4;
+    ask(request, 0);
+  }
+
+  void ask(Request& request, std::uint64_t size) {
+    request.wait.size = size;
+    queue_.add(request.wait, now_);
+    if (one_in(500)) later(*request.client, Seconds(0.05));  // Its deadline.
+  }
+
+  void act(Client& client) {
+    if (!client.request) return arrive(client);
+    Request& request = *client.request;
+    if (request.wait.answer == Wait::Answer::pending) {
+      queue_.withdraw(request.wait, now_);
+      request.wait.answer = Wait::Answer::timed_out;
+      return refuse(request);
     }
-  }
-
-  void take_event() {
-    const Event event = events_.top();
-    events_.pop();
-    now_ = std::max(now_, event.time);
-    Worker& worker = *workers_[event.slot];
-    if (event.client != nullptr && event.client->event != event.number) return;
-    if (now_ < worker.stopped_until) {
-      const std::uint64_t number = at(worker.stopped_until, event.slot, event.client);
-      if (event.client != nullptr) event.client->event = number;
-      return;
+    queue_.note_movement(request, now_);
+    if (request.step++ == 0) {
+      queue_.count_threads(request, one_in(100) ? 2 : 1);
+      heap_ += request.heap = request.demand.heap_bytes;
     }
-    if (event.client == nullptr && settings_.workers_fail && random_() % 4000 == 0) {
-      return fail(event.slot);
+    if (request.step == request.steps + 1) {  // It is past its peak.
+      queue_.count_held(request, -static_cast<std::int64_t>(request.held / 2));
+      queue_.lower(request, request.held);
+      return later(client, one_in(5000) ? Seconds(2.5) : moment());
     }
-    worker.is_running = true;
-    event.client != nullptr ? act(*event.client, worker) : watch(event.slot, worker);
-    worker.is_running = false;
+    if (request.step > request.steps) return ++served, end(request, true);
+    const std::uint64_t size = std::max<std::uint64_t>(request.need / request.steps, 1);
+    if (queue_.try_take(request, size, supply())) return later(client, moment());
+    ++waits_after_start;
+    ask(request, size);
   }
 
-  // Its record stays until the next worker in its slot publishes.
-  void fail(std::size_t slot) {
-    ++failures;
-    at(now_, slot, nullptr);
-    if (random_() % 2 == 0)
-      return void(workers_[slot]->stopped_until = now_ + Seconds(random_() % 5));
-    workers_[slot]->queue.clear();
-    workers_[slot] = std::make_unique<Worker>(*this, slot);
-    workers_[slot]->stopped_until = now_ + Seconds(0.05);
-    for (Client& client : clients_) {
-      if (client.slot != slot) continue;
-      open_ -= client.ticket ? 1 : 0;
-      client.ticket.reset();
-      client.is_waiting = false;
-      client.awaiting = nullptr;
-      client.event = 0;
-      if (client.helper != nullptr) later(client, Seconds(0));
-    }
+  void refuse(Request& request) {
+    if (request.need <= largest_that_fits) ++refusals[request.wait.answer];
+    end(request, false);
   }
 
-  void watch(std::size_t slot, Worker& worker) {
-    worker.budget.look_at_others(now_);
-    const std::uint64_t ceiling = worker.budget.ceiling_for_others(usage(worker));
-    worker.resident = std::min(worker.resident, ceiling);
-    worker.budget.note_pool(worker.resident,
-                            ceiling > worker.used + worker.queue.totals().promised);
-    const bool looks_for_stalls = now_ >= worker.stalls_due;
-    if (looks_for_stalls) worker.stalls_due = now_ + Seconds(0.05);
-    decide(worker, looks_for_stalls);
-    if (looks_for_stalls) note_first_in_line();
-    at(now_ + Seconds(settings_.workers > 1 ? 0.002 : 0.05), slot, nullptr);
-  }
-
-  void note_first_in_line() {
-    Seconds oldest = now_;
-    for (const Client& client : clients_) {
-      if (client.is_waiting) oldest = std::min(oldest, client.wait.since);
-    }
-    if (std::exchange(oldest_, oldest) != oldest) first_since_ = now_;
-    longest_first_in_line = std::max(longest_first_in_line, now_ - first_since_);
-  }
-
-  void decide(Worker& worker, bool looks_for_stalls = false) {
-    detail::Supply supply = worker.budget.supply_for_decisions(usage(worker));
-    supply.is_final = !worker.budget.awaits_pages(supply);
-    while (true) {
-      Wait* wait = worker.queue.decide(supply);
-      if (wait == nullptr && looks_for_stalls) wait = worker.queue.look_for_stalls(supply);
-      if (wait == nullptr) break;
-      if (wait->answer == Wait::Answer::pending) {
-        worker.queue.revise(*wait, wait->ticket->demand);
-        continue;
-      }
-      Client& client = *static_cast<ClientWait*>(wait)->client;
-      client.is_waiting = false;
-      if (wait->answer != Wait::Answer::granted) note_refusal(client);
-      if (wait->purpose == Wait::Purpose::start && wait->answer == Wait::Answer::granted) {
-        early_starts += client.ticket->started_early ? 1 : 0;
-      }
-      most_turns = std::max(most_turns, worker.turns.taken);
-      later(client, Seconds(0));
-    }
-    worker.budget.publish(usage(worker));
-  }
-
-  void note_refusal(const Client& refused) {
-    if (refused.need > largest_that_fits) return;
-    ++refusals[refused.wait.answer];
-    if (refused.wait.answer == Wait::Answer::timed_out) return;
-    std::uint64_t used = 0;
-    for (const auto& worker : workers_) used += worker->used;
-    const auto could_go_on = [&](const Client& client) {
-      if (!client.ticket || !client.ticket->is_admitted() || client.awaiting != nullptr)
-        return false;
-      const bool asks = client.is_waiting || &client == &refused;
-      return !asks || used + client.wait.size <= largest_that_fits;
-    };
-    needless_refusals += used == 0 || std::ranges::any_of(clients_, could_go_on) ? 1 : 0;
-  }
-
-  void ask(Client& client, Worker& worker, Wait::Purpose purpose, std::uint64_t size) {
-    client.wait = {
-        {.ticket = &*client.ticket, .kind = client.ticket->kind, .purpose = purpose, .size = size},
-        &client};
-    client.wait.version = client.ticket->kind->version;
-    if (mishap(200)) client.wait.deadline = now_ + Seconds(0.01) * (random_() % 100);
-    client.is_waiting = true;
-    worker.queue.add(client.wait, now_);
-    // The caller gives up, unless it has an answer by then.
-    if (purpose == Wait::Purpose::start && mishap(100))
-      later(client, Seconds(0.01) * (random_() % 100));
-    decide(worker);
-  }
-
-  void arrive(Client& client, Worker& worker) {
-    const bool is_helper = client.helper == nullptr;
-    const double share = std::pow(std::uniform_real_distribution()(random_), 12);
-    client.need =
-        4096 + static_cast<std::uint64_t>(share * (is_helper ? 1 << 20 : largest_that_fits - 4096));
-    if (!is_helper && mishap(3000)) client.need = 2 * limit;
-    client.steps = mishap(50) ? 24 : 1 + static_cast<int>(3 * share);
-    client.step = 0;
-    ++open_;
-    detail::Demand demand{.bytes = client.need, .heap_bytes = 4 << 20};
-    if (client.steps > 2) demand.lead_in_bytes = client.need / client.steps;
-    if (mishap(20)) demand.bytes *= 1 + random_() % 8;
-    if (settings_.underestimates && mishap(30)) demand.bytes /= 1 + random_() % 8;
-    if (demand.bytes > largest_that_fits || mishap(300)) demand = {0, 4 << 20, 0, 0, true};
-    if (demand.explores && mishap(20)) demand.bytes = 2 * limit;  // It wants the room to itself.
-    client.ticket.emplace().demand = demand;
-    client.ticket->kind = &worker.kinds[is_helper ? 2 : random_() % 2];
-    ask(client, worker, Wait::Purpose::start, 0);
-  }
-
-  void end(Client& client, Worker& worker) {
-    if (client.is_waiting) worker.queue.withdraw(client.wait);
-    client.is_waiting = false;
-    if (detail::Ticket& ticket = *client.ticket; ticket.is_admitted()) {
-      worker.used -= ticket.held;
-      ticket.kind->version += ticket.is_explorer ? 1 : 0;
-      worker.queue.leave(ticket, now_);
-      worker.budget.note_spare_pages();
-    }
-    client.ticket.reset();
-    --open_;
-    ++served;
+  void end(Request& request, bool completed) {
+    Client& client = *request.client;
+    if (request.is_open()) queue_.leave(request, completed, now_);
+    heap_ -= request.heap;
+    client.request.reset();
+    --unfinished_;
     progress_at_ = now_;
-    if (client.helper != nullptr) {
-      later(client, Seconds(0));
-    } else {
-      Client& caller = clients_[&client - clients_.data() - settings_.clients];
-      caller.awaiting = nullptr;
-      later(caller, Seconds(0));
-    }
-    decide(worker);
+    later(client, moment());
   }
 
-  // It takes its memory in equal parts, and gives half back at the end of its last step.
-  void act(Client& client, Worker& worker) {
-    if (!client.ticket) {
-      if (client.helper != nullptr && arrivals_left_ == 0) return;
-      if (client.helper != nullptr) --arrivals_left_;
-      return arrive(client, worker);
-    }
-    detail::Ticket& ticket = *client.ticket;
-    if (client.is_waiting || client.wait.answer != Wait::Answer::granted ||
-        client.step > client.steps || mishap(1000)) {
-      return end(client, worker);
-    }
-    ticket.has_moved = true;
-    if (client.step == client.steps) {
-      worker.used -= ticket.held / 2;
-      worker.queue.release(ticket, ticket.held / 2);
-      worker.queue.lower(ticket, ticket.held);
-      decide(worker);
-    } else {
-      const std::uint64_t size = client.need / client.steps;
-      if (ticket.held + size > worker.budget.open_room()) return end(client, worker);
-      if (ticket.held + size > ticket.granted ||
-          !worker.budget.try_to_hold(worker.used + size, usage(worker))) {
-        waits_after_start += ticket.is_explorer ? 0 : 1;
-        return ask(client, worker, Wait::Purpose::growth, size);
+  void watch() {
+    events_.push({now_ + Seconds(0.02), nullptr, 0});
+    const detail::Needs needs = queue_.needs(supply(), Seconds::max());
+    if (needs.first_since > Seconds(0) && needs.first_since < now_)
+      longest_first_in_line = std::max(longest_first_in_line, now_ - needs.first_since);
+    if (elsewhere_ > 0) queue_.note_progress(now_);
+    elsewhere_ = one_in(10) ? detail::less(limit, queue_.room_for(0, supply()) + heap_) / 2 : 0;
+    queue_.note_time(now_);
+    decide(elsewhere_ == 0);
+  }
+
+  void decide(bool is_final) {
+    while (true) {
+      detail::Supply given = supply();
+      given.is_final = is_final;
+      Wait* const wait = queue_.decide(given, now_);
+      if (wait == nullptr) return;
+      auto& request = static_cast<Request&>(*wait->reservation);
+      if (wait->answer == Wait::Answer::ask_again) {
+        if (request.need <= limit) request.demand.is_unknown = false, request.demand.bytes = request.need;
+        ask(request, 0);
+      } else if (wait->answer == Wait::Answer::granted) {
+        if (wait->size == 0 && request.arrival < latest_started_) ++overtakings;
+        latest_started_ = std::max(latest_started_, request.arrival);
+        later(*request.client, moment());
+      } else {
+        refuse(request);
+        is_final = false;
       }
-      worker.queue.hold(ticket, size);
-      worker.used += size;
-      worker.resident = std::max(worker.resident, worker.used);
-      std::uint64_t held = 0;
-      for (const auto& each : workers_) held += each->resident;
-      most_held = std::max(most_held, held);
     }
-    ++client.step;
-    if (client.helper != nullptr && mishap(2000)) {
-      ++hand_offs;
-      client.awaiting = client.helper;
-      return later(*client.helper, Seconds(0));
-    }
-    later(client, mishap(20'000) ? Seconds(12) : Seconds(0.001) * (1 + random_() % 4));
   }
 
   const Settings settings_;
-  std::mt19937 random_{1};
-  File file_{*this};
-  std::vector<Client> clients_;
-  std::vector<std::unique_ptr<Worker>> workers_;
+  std::mt19937_64 random_;
+  std::array<detail::QueuedKind, 3> kinds_;
+  std::vector<Client> clients_{2000};
+  detail::Queue queue_;
   std::priority_queue<Event> events_;
-  std::uint64_t event_count_ = 0;
-  std::uint64_t arrivals_left_ = 0;
-  std::uint64_t open_ = 0;
   Seconds now_{1};
   Seconds progress_at_{1};
-  Seconds oldest_{0};
-  Seconds first_since_{0};
+  std::uint64_t heap_ = 0;
+  std::uint64_t elsewhere_ = 0;
+  std::uint64_t arrivals_ = 0;
+  std::uint64_t arrivals_left_ = 0;
+  std::uint64_t unfinished_ = 0;
+  std::uint64_t latest_started_ = 0;
 };
 
 }  // namespace memplan::test

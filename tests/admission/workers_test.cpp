@@ -147,7 +147,7 @@ TEST_F(Workers, ALargeRequestWaitsForAnothersAndThenForItsFreePages) {
 TEST_F(Workers, OneThatIsStoppedKeepsOnlyWhatItHolds) {
   const pid_t stopped = start([this](detail::ModelState& model) {
     const auto alone = model.make_request("first", {.are_given = true});
-    alone->enter(1);
+    alone->enter();
     shared.stage = 1;
     return raise(SIGSTOP) == 0;
   });
@@ -173,6 +173,41 @@ TEST_F(Workers, DamageToTheirFolderCostsNoRequest) {
   shared.stage = 1;
   for (const pid_t worker : workers) EXPECT_EQ(status_of(worker), 0);
   EXPECT_EQ(shared.refused, 0);
+}
+
+TEST_F(Workers, OneThatClosesAllItsFilesFindsNothingOfMemplansInTheNext) {
+  const auto closes_all = [](detail::ModelState& model) {
+    bool is_untouched = true;
+    for (int round = 0; round < 20; ++round) {
+      serve_megabytes(model, 1 + round);
+      for (int file = 3; file < 1024; ++file) close(file);
+      std::array<int, 16> own{};
+      for (int& file : own) file = memfd_create("own", 0);
+      serve_megabytes(model, 60 + round);
+      for (const int file : own) is_untouched &= lseek(file, 0, SEEK_END) <= 0;
+    }
+    return is_untouched;
+  };
+  EXPECT_EQ(status_of(start(closes_all)), 0);
+}
+
+TEST_F(Workers, ThoseThatAreForkedAndThenChangeTheirUserStillMeet) {
+  if (geteuid() != 0) GTEST_SKIP() << "only root can change its user";
+  const auto preloads = [this](detail::ModelState& model) {
+    for (int count = 0; count < 2; ++count) {
+      if (fork() != 0) continue;
+      if (setuid(65534) != 0 || !serve_megabytes(model, 1)) _exit(1);
+      prctl(PR_SET_PDEATHSIG, SIGKILL);
+      until([&] { return model.stats().service_workers == 2; });
+      ++shared.stage;
+      until([&] { return shared.stage == 2; });
+      model.runtime().gate.leave_service();
+      _exit(0);
+    }
+    while (wait(nullptr) > 0) continue;
+    return shared.stage == 2;
+  };
+  EXPECT_EQ(status_of(start(preloads)), 0);
 }
 
 TEST_F(Workers, ANewOnePredictsItsFirstRequest) {

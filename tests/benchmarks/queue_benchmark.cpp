@@ -26,20 +26,20 @@ class Crowd {
   }
   Crowd(const Crowd&) = delete;
   Crowd& operator=(const Crowd&) = delete;
-  ~Crowd() { queue_.clear(); }
+  ~Crowd() { queue_.withdraw_all(), queue_.open().clear(); }
 
   void step() {
     if (running_.empty()) throw std::logic_error("the queue has started no request");
-    supply_.now += Seconds(0.001);
+    now_ += Seconds(0.001);
     std::optional<Client>& client = *running_.front();
     running_.pop_front();
-    queue_.leave(*client, supply_.now);
+    queue_.leave(*client, true, now_);
     arrive(client);
     decide();
   }
 
  private:
-  struct Client : Ticket {
+  struct Client : Reservation {
     Wait start;
     std::optional<Client>* place = nullptr;
   };
@@ -47,25 +47,24 @@ class Crowd {
   void arrive(std::optional<Client>& place) {
     Client& client = place.emplace();
     client.place = &place;
-    client.kind = client.start.kind = &kind_;
-    client.start.ticket = &client;
+    client.arrival = ++arrivals_;
+    client.start.reservation = &client;
     const auto bytes = static_cast<std::uint64_t>(megabytes_(random_) * (1 << 20));
     client.demand.bytes = std::min(bytes, largest_bytes);
-    queue_.add(client.start, supply_.now);
+    queue_.add(client.start, now_);
   }
 
   void decide() {
-    while (const Wait* wait = queue_.decide(supply_)) {
+    while (const Wait* wait = queue_.decide({.room = 3 * largest_bytes / 2}, now_)) {
       if (wait->answer != Wait::Answer::granted) throw std::logic_error("a request was refused");
-      running_.push_back(static_cast<Client*>(wait->ticket)->place);
+      running_.push_back(static_cast<Client*>(wait->reservation)->place);
     }
   }
 
   std::mt19937_64 random_{1};
   std::lognormal_distribution<double> megabytes_{3.5, 0.8};
-  Supply supply_{
-      .room = 3 * largest_bytes / 2, .whole_room = 3 * largest_bytes / 2, .elsewhere = {}};
-  QueuedKind kind_;
+  Seconds now_{0};
+  std::uint64_t arrivals_ = 0;
   std::vector<std::optional<Client>> clients_;
   std::deque<std::optional<Client>*> running_;
   Queue queue_;

@@ -34,7 +34,8 @@ void say(const std::string& line) {
 
 // One byte a page costs the same memory as all of them, and an emulator far less time.
 void* written(void* memory, std::int64_t bytes) {
-  for (std::int64_t at = 0; at < bytes; at += page_bytes) static_cast<volatile char*>(memory)[at] = 1;
+  for (std::int64_t at = 0; at < bytes; at += page_bytes)
+    static_cast<volatile char*>(memory)[at] = 1;
   return memory;
 }
 
@@ -78,7 +79,8 @@ class Service {
     const auto request = memory_.request({mebibytes});
     const auto run = memory_.run({mebibytes});
     const at::Tensor tensor = tensor_of(mebibytes * mib);
-    if (upload >= 0 && pread(upload, tensor.data_ptr(), mebibytes * mib, 0) <= 0) return say("lost");
+    if (upload >= 0 && pread(upload, tensor.data_ptr(), mebibytes * mib, 0) <= 0)
+      return say("lost");
     std::this_thread::sleep_for(500ms);
     say("served");
   } catch (const memplan::MemoryLimitError& error) {
@@ -155,8 +157,10 @@ void take_steps(std::span<char*> arguments) {
       {"crowd", [&](Mib size) { on_each_client([&] { service.serve(size); }); }},
       {"uploads", [&](Mib size) { on_each_client([&] { service.serve(size, file_of(size)); }); }},
       {"trim", [&](Mib size) { service.trim_around_small_tensors(size); }},
-      {"hold", [](Mib size) { written(mapped(size * mib, MAP_PRIVATE | MAP_ANONYMOUS), size * mib); }},
-      {"share", [](Mib size) { written(mapped(size * mib, MAP_SHARED | MAP_ANONYMOUS), size * mib); }},
+      {"hold",
+       [](Mib size) { written(mapped(size * mib, MAP_PRIVATE | MAP_ANONYMOUS), size * mib); }},
+      {"share",
+       [](Mib size) { written(mapped(size * mib, MAP_SHARED | MAP_ANONYMOUS), size * mib); }},
       {"map", read_mapped_file},
       {"cache", [](Mib size) { fsync(file_of(size)); }},
       {"dirty", file_of},

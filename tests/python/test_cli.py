@@ -101,6 +101,7 @@ def test_an_embedded_model_loads_wherever_memplan_is_linked(model, tmp_path):
     assert "it was loaded" in result.stderr
 
 
+@pytest.mark.skipif(torch.__version__ < "2.8", reason="LibTorch cannot load such a package yet")
 def test_an_aotinductor_package(tmp_path):
     layers = [torch.nn.Linear(64, 256), torch.nn.GELU(), torch.nn.Linear(256, 8)]
     program = torch.export.export(torch.nn.Sequential(*layers).eval(), (torch.randn(32, 64),))

@@ -219,7 +219,8 @@ model = memplan.enable(torch.nn.Sequential(torch.nn.ReLU(), torch.nn.ReLU()))
 for size in range(1, 20):
     for _ in range(3):
         model(torch.ones(size))
-    with warnings.catch_warnings(action="error"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
         os.wait() if os.fork() else os._exit(0)
 # A call must restart the planning thread. wait_for_plans() would do that itself.
 memory = memplan.memory_of(model)

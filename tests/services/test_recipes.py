@@ -1,4 +1,7 @@
-"""Runs the recipes in examples/ as their users would, in a container that is only declared."""
+"""Runs the recipes in examples/ as their users would, in a container that is only declared.
+
+They download their models, so the first run needs the network.
+"""
 
 import io
 import json
@@ -9,15 +12,18 @@ import socket
 import subprocess
 import sys
 import time
+import wave
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from http.client import HTTPConnection
 
 import pytest
 import torch
-import torchvision
+import transformers
 from PIL import Image
-from support import ROOT, run
+from sklearn.datasets import load_sample_image
+from support import BIN, ROOT, cli, run
+from torch.jit._trace import trace
 
 EXAMPLES = ROOT / "examples"
 MIB = 1 << 20
@@ -87,7 +93,7 @@ def samples(metrics, name):
 
 def image_file(width, height, kind):
     file = io.BytesIO()
-    Image.linear_gradient("L").resize((width, height)).convert("RGB").save(file, kind)
+    Image.fromarray(load_sample_image("flower.jpg")).resize((width, height)).save(file, kind)
     return file.getvalue()
 
 
@@ -96,47 +102,45 @@ def test_embedding_workers_share_one_limit_and_one_scrape(tmp_path):
         "gunicorn embedding_service:app --workers 2 -k uvicorn.workers.UvicornWorker "
         "--preload --bind fd://{fd} --timeout 200 --no-control-socket"
     )
-    variables = {"MEMPLAN_CONTAINER_MEMORY": "1000M", "PROMETHEUS_MULTIPROC_DIR": str(tmp_path)}
+    variables = {"MEMPLAN_CONTAINER_MEMORY": "1500M", "PROMETHEUS_MULTIPROC_DIR": str(tmp_path)}
     with serving(command, **variables) as ask:
         deadline = time.monotonic() + 120
         while len(samples(ask("/metrics")[1].decode(), "runs_total")) < 2:
             assert time.monotonic() < deadline, "one scrape never showed both workers"
             time.sleep(0.2)
 
-        status, body = ask("/embed", ["a first text", "and a second"])
-        assert status == 200
-        assert torch.allclose(torch.tensor(json.loads(body)).norm(dim=1), torch.ones(2))
+        texts = ["A cat sleeps.", "A kitten takes a nap.", "Shares fell on Monday."]
+        status, body = ask("/embed", texts)
+        cat, kitten, shares = torch.tensor(json.loads(body))
+        assert status == 200 and cat @ kitten > 0.5 > cat @ shares
 
-        answers = ask.at_once("/embed", [["word " * 100] * 12] * 6)
+        answers = ask.at_once("/embed", [["word " * 200] * 40] * 6)
         assert set(answers) == {(200, answers[0][1])}
-
-        status, refusal = ask("/embed", ["word " * 100] * 2000)
-        assert (status, json.loads(refusal)["reason"]) == (413, "too_large")
-        assert ask("/embed", ["a first text", "and a second"]) == (200, body)
+        assert ask("/embed", texts) == (200, body)
         assert ask("/embed", [])[0] == 422
         metrics = ask("/metrics")[1].decode()
-    assert sum(samples(metrics, "refusals_total")) == 1
+    assert sum(samples(metrics, "waits_total")) > sum(samples(metrics, "refusals_total")) == 0
     assert samples(metrics, "service_workers") == [2, 2]
-    assert samples(metrics, "limit_bytes") == [800 * MIB] * 2
-    assert 0 < max(samples(metrics, "service_peak_bytes")) <= 800 * MIB
+    assert samples(metrics, "limit_bytes") == [1200 * MIB] * 2
+    assert 0 < max(samples(metrics, "service_peak_bytes")) <= 1200 * MIB
 
 
 def test_uploads_take_turns_and_one_that_is_too_large_is_not_decoded():
-    with serving("uvicorn upload_service:app --fd {fd}", MEMPLAN_MEMORY_LIMIT="700M") as ask:
-        files = [image_file(1400, 1000, kind) for kind in ("JPEG", "PNG")] * 2
-        answers = ask.at_once("/segment", files)
+    with serving("uvicorn upload_service:app --fd {fd}", MEMPLAN_MEMORY_LIMIT="1100M") as ask:
+        files = [image_file(1100, 800, kind) for kind in ("JPEG", "PNG")] * 2
+        answers = ask.at_once("/detect", files)
         assert [status for status, _ in answers] == [200] * 4
         assert answers[:2] == answers[2:]
-        assert Image.open(io.BytesIO(answers[0][1])).size == (1400, 1000)
+        assert all(len(found["box"]) == 4 for found in json.loads(answers[0][1]))
 
-        status, body = ask("/segment", image_file(9000, 9000, "JPEG"))
+        status, body = ask("/detect", image_file(9000, 9000, "JPEG"))
         refusal = json.loads(body)
         assert (status, refusal["reason"]) == (413, "too_large")
         assert refusal["needed_bytes"] > refusal["available_bytes"] > 0
 
-        assert ask("/segment", b"no image")[0] == ask("/segment", files[0][:2000])[0] == 400
-        assert ask("/segment", image_file(64, 48, "PNG"))[0] == ask("/live")[0] == 200
-        assert ask.peak_bytes() <= 700 * MIB
+        assert ask("/detect", b"no image")[0] == ask("/detect", files[0][:2000])[0] == 400
+        assert ask("/detect", image_file(64, 48, "PNG"))[0] == ask("/live")[0] == 200
+        assert ask.peak_bytes() <= 1100 * MIB
 
 
 def test_the_upload_service_fails_its_probe_after_a_leak():
@@ -149,46 +153,93 @@ from upload_service import app, memory
 file = io.BytesIO()
 Image.new("RGB", (320, 240)).save(file, "PNG")
 with TestClient(app) as client:
-    leak = bytearray(b"1") * (700 << 20)
-    refused = client.post("/segment", content=file.getvalue())
+    leak = bytearray(b"1") * (1100 << 20)
+    refused = client.post("/detect", content=file.getvalue())
     print(refused.status_code, refused.json()["reason"], client.get("/live").status_code)
 """
     path = f"{EXAMPLES}:{os.environ['PYTHONPATH']}"
-    result = run(sys.executable, "-c", program, MEMPLAN_MEMORY_LIMIT="700M", PYTHONPATH=path)
+    result = run(sys.executable, "-c", program, MEMPLAN_MEMORY_LIMIT="1100M", PYTHONPATH=path)
     assert result.stdout == "503 exhausted 503\n"
 
 
 def test_generations_stream_whole_or_are_refused_before_they_start():
-    with serving("uvicorn generation_service:app --fd {fd}", MEMPLAN_MEMORY_LIMIT="500M") as ask:
-        prompt = {"prompt": "Once upon a time. " * 60, "max_new_tokens": 20}
-        status, tokens = ask("/generate", prompt)
-        assert (status, len(tokens.split())) == (200, 20)
-        assert set(ask.at_once("/generate", [prompt] * 8)) == {(200, tokens)}
+    variables = {"MODEL": "distilbert/distilgpt2", "MEMPLAN_MEMORY_LIMIT": "600M"}
+    with serving("uvicorn generation_service:app --fd {fd}", **variables) as ask:
+        prompt = {"prompt": "one, two, three, " * 30 + "one,", "max_new_tokens": 12}
+        status, text = ask("/generate", prompt)
+        assert (status, text[:12]) == (200, b" two, three,")
+        assert set(ask.at_once("/generate", [prompt] * 8)) == {(200, text)}
+        assert ask("/generate", {"prompt": "a " * 2000})[0] == 400
 
-        status, body = ask("/generate", {"prompt": "a" * 100_000})
-        assert (status, json.loads(body)["reason"]) == (413, "too_large")
-
-        leaving = ask.open("/generate", {"prompt": "Once", "max_new_tokens": 4096})
+        leaving = ask.open("/generate", prompt | {"max_new_tokens": 800})
         response = leaving.getresponse()
-        assert response.readline().strip().isdigit()
+        assert response.read(4) == b" two"
         response.close(), leaving.close()
-        assert ask("/generate", prompt) == (200, tokens)
-        assert ask.peak_bytes() <= 500 * MIB
+        assert ask("/generate", prompt) == (200, text)
+        assert ask.peak_bytes() <= 600 * MIB
+
+
+def test_speech_is_transcribed_and_a_recording_that_is_too_long_is_refused():
+    def recording(text):
+        return subprocess.run(["espeak-ng", "-s130", "--stdout", text], capture_output=True).stdout
+
+    def as_file(sound, repeats=1):
+        with wave.open(io.BytesIO(sound)) as spoken, wave.open(file := io.BytesIO(), "wb") as copy:
+            copy.setparams(spoken.getparams()._replace(nframes=0))
+            copy.writeframes(spoken.readframes(1 << 24) * repeats)
+        return file.getvalue()
+
+    sound = recording("The weather is good today.")
+    variables = {"MODEL": "openai/whisper-tiny", "MEMPLAN_MEMORY_LIMIT": "900M"}
+    with serving("uvicorn speech_service:app --fd {fd}", **variables) as ask:
+        answers = ask.at_once("/transcribe", [as_file(sound)] * 3)
+        assert set(answers) == {(200, answers[0][1])}
+        assert "today" in json.loads(answers[0][1])["text"].lower()
+        assert ask("/transcribe", b"no sound")[0] == 400
+        status, body = ask("/transcribe", as_file(sound, 1000))
+        assert (status, json.loads(body)["reason"]) == (413, "too_large")
+        assert ask("/transcribe", as_file(sound)) == answers[0]
 
 
 def test_the_batch_job_finishes_with_a_batch_size_that_does_not_fit(tmp_path):
-    torch.manual_seed(0)
-    model = torchvision.models.resnet18().eval()
     expected = []
-    for colour in "black", "red", "blue":
-        image = Image.new("RGB", (224, 224), colour)
-        with torch.no_grad():
-            label = int(model(torchvision.transforms.ToTensor()(image)[None]).argmax())
+    for name in "china", "flower":
+        image = Image.fromarray(load_sample_image(name + ".jpg"))
         for number in range(24):
-            image.save(tmp_path / f"{colour}{number:02}.png")
-            expected.append({"file": f"{colour}{number:02}.png", "label": label})
-    command = (sys.executable, EXAMPLES / "batch_job.py", tmp_path, "--batch-size", 64)
-    result = run(*command, MEMPLAN_CONTAINER_MEMORY="900M")
-    expected.sort(key=lambda row: row["file"])
-    assert list(map(json.loads, result.stdout.splitlines())) == expected
+            image.save(tmp_path / f"{name}{number:02}.jpg")
+            expected.append(f"{name}{number:02}.jpg")
+    command = (sys.executable, EXAMPLES / "batch_job.py", tmp_path, "--batch-size", 48)
+    result = run(*command, MEMPLAN_CONTAINER_MEMORY="1100M")
+    rows = list(map(json.loads, result.stdout.splitlines()))
+    assert [row["file"] for row in rows] == expected
+    assert len({row["label"] for row in rows[:24]}) == len({row["label"] for row in rows[24:]}) == 1
+    assert rows[0]["label"] != rows[-1]["label"]
     assert re.search(r"[1-9]\d* were refused", result.stderr), result.stderr
+
+
+class Logits(torch.nn.Module):
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, pixels):
+        return self.model(pixels).logits
+
+
+def test_a_pretrained_torchscript_model_is_traced_planned_embedded_and_served_from_cpp(tmp_path):
+    model = transformers.AutoModelForImageClassification.from_pretrained("microsoft/resnet-50")
+    photo = torch.tensor(load_sample_image("flower.jpg")[::3, ::3]).permute(2, 0, 1)[None] / 255
+    inputs = (photo.contiguous(),)
+    torch.save(inputs, tmp_path / "inputs.pt")
+    with torch.no_grad():
+        trace(Logits(model).eval(), inputs).save(tmp_path / "model.pt")
+    sample = ("--inputs", tmp_path / "inputs.pt")
+    cli("trace", tmp_path / "model.pt", *sample, "-o", tmp_path / "trace.json")
+    cli("plan", tmp_path / "trace.json", "-o", tmp_path / "plans.json")
+    cli("verify", tmp_path / "plans.json")
+    cli("embed", tmp_path / "model.pt", *sample, "-o", tmp_path / "embedded.pt")
+    requests = (tmp_path / "inputs.pt", 20)
+    plain = run(BIN / "unaware", tmp_path / "model.pt", *requests)
+    embedded = cli("exec", "--", BIN / "unaware_linked", tmp_path / "embedded.pt", *requests)
+    assert embedded.stdout == plain.stdout != ""
+    assert re.search(r"20 runs, (9[5-9]|100)", embedded.stderr), embedded.stderr

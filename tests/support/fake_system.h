@@ -71,12 +71,13 @@ class FakeSystem final : public detail::System {
   std::atomic<std::uint64_t> offered_bytes{0};
   /// Runs in each offer, in place of on_call.
   std::function<void()> on_offer = [] {};
+  std::function<void()> on_write_back = [] {};
   detail::Container mock_container{.memory_bytes = room, .root = "/nonexistent"};
   std::vector<std::filesystem::path> places = {std::filesystem::temp_directory_path()};
   Accuracy its_accuracy;
 
   std::uint64_t page_bytes() override { return page_bytes_; }
-  std::uint64_t memory_bytes() override { return room; }
+  std::uint64_t memory_bytes() override { return mock_container.memory_bytes.value_or(room); }
   detail::Container container() override { return mock_container; }
   std::vector<std::filesystem::path> shared_places() override { return places; }
   Accuracy accuracy() override { return its_accuracy; }
@@ -137,6 +138,7 @@ class FakeSystem final : public detail::System {
     on_call();
     free_heap_bytes.store(0, relaxed);
   }
+  void write_dirty_pages() override { on_write_back(); }
   void trim_thread_caches() override {
     on_call();
     outside_bytes.fetch_sub(std::exchange(thread_cache_bytes, 0), relaxed);
@@ -177,11 +179,11 @@ class FakeSystem final : public detail::System {
   detail::Seconds cpu_time_of(ThreadId /*thread*/) override {
     return threads_are_busy.load(relaxed) ? now() : detail::Seconds(0);
   }
-  void sleep(const std::atomic<std::uint32_t>& word, std::uint32_t value,
+  bool sleep(const std::atomic<std::uint32_t>& word, std::uint32_t value,
              detail::Seconds longest) override {
     const bool passes_time = sleeps_pass_time.load(relaxed);
     if (passes_time) pass(std::max(longest.count(), 0.01));
-    real_.sleep(word, value, passes_time ? longest / 100 : longest);
+    return real_.sleep(word, value, passes_time ? longest / 100 : longest);
   }
   void wake(const std::atomic<std::uint32_t>* word) override { real_.wake(word); }
   bool fence_all_threads() override { return !fails(fences) && real_.fence_all_threads(); }

@@ -38,7 +38,8 @@ const char* own_file() {
 Path beside_own_file(const char* name) {
   const char* const own = own_file();
   Path path{};
-  std::snprintf(path.data(), path.size(), "%.*s%s", static_cast<int>(basename(own) - own), own, name);
+  std::snprintf(path.data(), path.size(), "%.*s%s", static_cast<int>(basename(own) - own), own,
+                name);
   return path;
 }
 

@@ -16,8 +16,6 @@ namespace memplan::detail {
 class RequestState;
 
 MEMPLAN_API bool has_memory_limit() noexcept;
-/// Of the large tensors that count against the limit.
-MEMPLAN_API std::uint64_t bytes_outside_requests();
 /// The refusal that the text of an error holds, or that it stands for.
 MEMPLAN_API std::optional<MemoryLimitError> refusal_in(std::string_view text);
 

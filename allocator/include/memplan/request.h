@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "memplan/export.h"
@@ -31,13 +32,12 @@ class MEMPLAN_API RequestHandle {
 
   // As in RequestState.
   void enter() const;
-  bool enter_later(std::function<void()> on_answer) const;
-  void finish_entering() const;
+  std::optional<double> try_enter(std::function<void()> on_answer) const;
   bool try_join() const;
   void release(bool completed) const noexcept;
 
-  /// While the result lives, the tasks that the calling thread forks work for the request. So does
-  /// the thread, unless its host language says which request is its own.
+  /// While the result lives, the calling thread works for the request, and so do the tasks that it
+  /// forks. Without `is_for_this_thread`, its host language says which request its tensors are for.
   std::shared_ptr<void> bind(bool is_for_this_thread) const;
 
  private:

@@ -1,14 +1,14 @@
 #pragma once
 
-#include "admission/limits.h"
-#include "admission/ticket.h"
+#include "admission/turns.h"
 #include "admission/wait_totals.h"
+#include "room/limits.h"
 
 namespace memplan::detail {
 
 class Gate;
 
-/// One model at the gate. Its limits apply while it lives, and it must outlive its reservations.
+/// One model at the gate. Its limits apply while it lives, and it must outlive its permits.
 class Account {
  public:
   /// Throws Error if its service cannot be joined.
@@ -20,7 +20,7 @@ class Account {
   Gate& gate;
   const Limits limits;
   // The gate's lock guards these.
-  Turns turns;
+  Turns turns;  ///< For a number in max_concurrent_runs.
   WaitTotals totals;
 };
 

@@ -2,39 +2,30 @@
 
 #include <atomic>
 #include <cstdint>
-#include <functional>
-#include <memory>
 #include <optional>
 #include <vector>
 
+#include "admission/exhaustion.h"
 #include "admission/grant.h"
-#include "admission/memory_watch.h"
-#include "admission/request_history.h"
-#include "admission/reservation.h"
-#include "admission/served_requests.h"
+#include "admission/permit.h"
+#include "admission/queue.h"
 #include "base/background_thread.h"
-#include "memplan/stats.h"
+#include "room/room.h"
 
 namespace memplan::detail {
 
-/// Where requests and large tensors wait for memory, and runs for their turn. It puts each question
-/// to the queue, under the ledger's lock, and wakes the thread or calls the callback that waits for
-/// the answer. A thread of its own drives the memory watch and the deadlines. Thread-safe.
+/// Where requests and large tensors wait for memory and for a turn. It puts each question to the
+/// queue or to the turns, under one lock, and wakes whoever waits for the answer. A thread of its
+/// own keeps the room true, and looks for requests that have stopped. Thread-safe.
 ///
 /// A call that waits throws MemoryLimitError if it is refused, or Interrupted.
 class Gate {
  public:
-  /// Who asks for memory.
-  struct Asker {
-    Reservation* reservation = nullptr;  ///< It must outlive the grant.
-    bool is_inner_run = false;           ///< It is a run between begin_run() and end_run().
-    bool is_optional = false;            ///< It gets an empty grant in place of a refusal.
-  };
-
   /// What a request turned out to need.
   struct Departure {
     std::uint64_t peak_bytes = 0;
-    std::optional<HeapHistory::Measurement> heap;  ///< Only if it had the process to itself.
+    Seconds work{0};
+    std::optional<HeapHistory::Measurement> heap;  ///< Only if it says something.
   };
 
   /// A smaller tensor is never stopped.
@@ -43,56 +34,54 @@ class Gate {
   static constexpr std::uint64_t request_margin_bytes = 4 << 20;
 
   Gate(System& system, Pool& pool);
+  ~Gate() { thread_.reset(); }
 
   // Relaxed: whatever just misses a change is served as before it.
   bool has_limit() const { return has_limit_.load(std::memory_order_relaxed); }
   /// True under a limit, from the first request on.
   bool stops_tensors() const { return stops_tensors_.load(std::memory_order_relaxed); }
-  bool holds_unpooled() const {
-    return ledger_.holdings.unpooled_bytes().load(std::memory_order_relaxed) > 0;
-  }
-
-  /// Waits until the request may start. `threads` are its intra-op threads.
-  void enter(Reservation& reservation, int threads);
-  /// The same for an event loop on the calling thread. After false, `on_answer` is called from any
-  /// thread, with no lock held. Either way check_answer() must follow, unless the request leaves.
-  bool enter_later(Reservation& reservation, std::function<void()> on_answer);
-  void check_answer(Reservation& reservation);
-  /// Trims the heap and follows it closely, if the request has the process to itself. Returns what
-  /// the process then holds outside tensors.
-  std::optional<std::uint64_t> begin_measuring(Reservation& reservation);
-  /// Throws if a request that has started turns out to need more than there can be.
-  void refuse_if_hopeless(Reservation& reservation);
-  /// Empty if it has not started. It comes before leave(), so that the next request can gain by it.
-  std::optional<Departure> departure_of(const Reservation& reservation) const;
-  /// Ends a request, or its wait to start. If it was a surprise, those of its kind that are waiting
-  /// are estimated again.
-  void leave(Reservation& reservation, bool completed) noexcept;
+  bool holds_unpooled() const { return room_.meter.unpooled() > 0; }
   /// No request of a parent goes on in its child.
   std::uint64_t forks() const { return forks_.load(std::memory_order_relaxed); }
 
-  /// Around a run inside a request. It waits for a turn of `turn_kind`, if that is given. False if
-  /// the request has ended, and then end_run() must not follow.
-  bool begin_run(Reservation& reservation, Account& model, QueuedKind* turn_kind, int threads);
-  void end_run(Reservation& reservation, QueuedKind* turn_kind) noexcept;
+  /// Waits until the request may start.
+  void enter(Permit& permit);
+  /// The same for an event loop. Until the result is empty, call it again after `on_answer` or
+  /// after that time. Any thread may call `on_answer`, which must not come back to the gate.
+  std::optional<Seconds> try_enter(Permit& permit, std::function<void()> on_answer);
+  /// Trims the heap and follows it closely, if that will teach the request's kind something.
+  /// Returns what the process then holds outside tensors, if the request has it to itself.
+  std::optional<std::uint64_t> begin_measuring(Permit& permit);
+  /// Estimates a request again, and throws if it turns out to need more than there can be.
+  void reconsider(Permit& permit);
+  /// Empty if it has not started. It comes before leave(), so that the next request can gain by it.
+  std::optional<Departure> departure_of(Permit& permit);
+  /// Ends a request, or its wait to start. None of its threads may be waiting.
+  void leave(Permit& permit, bool completed) noexcept;
 
-  Grant take(const Asker& asker, std::uint64_t size);
+  /// Around a run of a model that has a number in max_concurrent_runs.
+  void take_turn(Waiter& turn);
+  void end_turn(Waiter& turn) noexcept;
+
+  /// The caller must keep `permit` open until the grant is kept. It may be null. An optional size
+  /// gets an empty grant in place of a wait.
+  Grant take(Permit* permit, std::uint64_t size, bool is_optional = false);
   /// Whether take() would find too little room just now.
-  bool is_short_of(const Reservation* reservation, std::uint64_t size);
+  bool is_short_of(const Permit* permit, std::uint64_t size);
   /// Counts memory that the pool holds already.
-  void adopt(Reservation* reservation, const void* key, std::uint64_t size) noexcept;
+  void adopt(Permit* permit, const void* key, std::uint64_t size) noexcept;
+  // A free calls these three, so they only count and wake.
   /// Call it before memory is freed, and note_freed() after. With a size of 0 the key is forgotten.
   void shrink(const void* key, std::uint64_t size) noexcept;
   void note_freed() noexcept;
   /// Says that a request will not hold more than this again.
-  void lower(Reservation& reservation, std::uint64_t bytes) noexcept;
+  void lower(Permit& permit, std::uint64_t bytes) noexcept;
 
   /// The most that a request could have to itself, as things are now.
   std::uint64_t room();
   bool can_serve();
-  std::uint64_t bytes_outside_requests();
   /// Returns what the process holds outside tensors, once the heap is trimmed.
-  std::uint64_t trim_heap() { return watch_.trim(); }
+  std::uint64_t trim_heap();
   void describe(const Account& account, Stats& stats);
   /// Empty unless a request was lately refused, or many waited.
   std::optional<Shortfall> shortfall(const Account& account);
@@ -101,8 +90,8 @@ class Gate {
 
   /// Does what is due, and returns the time until more will be.
   Seconds watch() noexcept;
-  /// Ends the gate's thread until the next request. False if it is needed, or there was none.
-  bool park();
+  /// Ends the gate's thread until the next request, unless one is open or waiting.
+  void park();
   /// Tells the other workers that the pool has shrunk, while no thread is there to do so.
   void publish_after_trim();
   void leave_service() noexcept;
@@ -110,61 +99,76 @@ class Gate {
  private:
   friend class Account;
   friend class Grant;
-  struct Wakeups;
+  friend class WorkingThread;
 
-  void add(Account& account);
-  void join(Lock& lock, const Limits& limits);
-  void remove(Account& account);
   void apply_limits();
   void start_again_in_child();
-  void make_ready();
-  void measure_if_new();
+  Lock ready_lock();
 
-  Refusal refusal_of(const Waiter& waiter, Wait::Answer answer, Seconds now);
+  Supply supply() const { return room_.supply(queue_.claimed(room_.meter.used_bytes())); }
+  double own_cores() const { return cores_ / static_cast<double>(1 + room_.others().busy); }
+  void set_ceiling();
+  bool has_waits() const;
   WaitTotals& totals_of(const Waiter& waiter);
-  Seconds max_wait_of(const Waiter& waiter) const;
-  bool counts_loose_tensors(const Account& account) const;
-  void note_queued(Waiter& waiter, Seconds now);
-  void note_end_of_wait(Waiter& waiter, Seconds now);
-  void note_admitted(Reservation& reservation);
-  void conclude(Waiter& waiter, Seconds now, Wakeups& wakeups);
-  void revise(Lock& lock, Waiter& waiter, Wakeups& wakeups);
-  void decide(Lock& lock, bool looks_for_stalls = false) noexcept;
+  void wake(Waiter& waiter, Wait::Answer answer);
+  void decide(bool is_final = false) noexcept;
+  void decide_with_lease(bool is_final = false) noexcept;
+  Refusal refusal_of(const Waiter& waiter);
 
-  bool is_hopeless(Lock& lock, std::uint64_t bytes);
-  [[noreturn]] void refuse_at_once(Lock& lock, Waiter& waiter);
-  bool ask(Lock& lock, Waiter& waiter);
-  bool ask_to_start(Lock& lock, Reservation& reservation);
-  void await(Lock& lock, Waiter& waiter);
-  void throw_if_refused(Lock& lock, Waiter& waiter);
-  Grant grant(Reservation* reservation, std::uint64_t size, Seconds now);
-  Grant note_granted(Reservation* reservation, std::uint64_t size);
-  Grant take_outside_requests(Lock& lock, std::uint64_t size, bool is_optional);
-  bool should_trim_thread_caches(const Account& account) const;
-  void wake_watch_if_late(Lock& lock);
+  Seconds max_wait_of(const Waiter& waiter) const;
+  void refuse_if_hopeless(Lock& lock, Waiter& waiter, std::uint64_t bytes);
+  void ask_for_memory(Waiter& waiter);
+  void ask_for_turn(Waiter& waiter);
+  void withdraw(Waiter& waiter);
+  bool is_answered(Lock& lock, Waiter& waiter);
+  Seconds time_to_deadline(const Waiter& waiter);
+  void sleep(Lock& lock, Waiter& waiter);
+  void finish_waiting(Lock& lock, Waiter& waiter);
+
+  void estimate(Lock& lock, Permit& permit);
+  bool advance(Lock& lock, Permit& permit);
+  void end(Permit& permit, bool completed);
+  void note_granted(Permit* permit, std::uint64_t size);
+  bool take_for(Lock& lock, Permit& permit, std::uint64_t size, bool is_optional);
+  void release(const void* key, std::uint64_t size);
+
+  Seconds note_work(WorkingThread& thread);
+  void look_at_threads(Seconds now);
+  /// A shortage that it finds began at `since`, or with Seconds::max() may not have begun.
+  void look_for_exhaustion(Seconds since);
   Seconds time_to_next_watch(Seconds now) const;
+  void wake_watch_if_late(Lock& lock);
+  bool counts_loose_tensors(const Account& account) const;
 
   System& system_;
+  // Relaxed: they publish no data.
   std::atomic<bool> has_limit_{false};
   std::atomic<bool> stops_tensors_{false};
-  std::atomic<bool> is_ready_{false};   // Acquire and release: the first measurement is made.
-  std::atomic<bool> has_waits_{false};  // Relaxed: a free that misses it is seen by watch().
   std::atomic<bool> writes_new_pages_{false};
+  std::atomic<bool> has_holdings_{false};
   std::atomic<std::uint64_t> forks_{0};
 
-  // The ledger's lock guards these.
+  // The mutex guards these.
   std::vector<Account*> accounts_;
-  QueuedKind loose_tensors_;
+  Room room_;
+  Queue queue_;
+  Turns cores_turns_;
+  double cores_ = 1;
+  Holdings holdings_;
+  Exhaustion exhaustion_;
   WaitTotals loose_totals_;
-  ServedRequests served_;
-  bool is_exhausted_ = false;
-  bool is_joining_ = false;
+  std::uint64_t arrivals_ = 0;
+  std::uint64_t starts_ = 0;
+  std::uint64_t measured_permits_ = 0;
+  bool is_ready_ = false;  // The room has been measured under these limits.
+  Seconds core_time_{0};   // Used by working threads since the last look at them.
+  Seconds threads_seen_at_{0};
+  Seconds refused_at_ = Seconds::min();
+  Seconds active_at_ = Seconds::min();
   Seconds next_watch_{0};
-  Seconds next_stall_look_{0};
 
-  Ledger ledger_;
-  MemoryWatch watch_;
-  BackgroundThread thread_;  // Last, so that it stops before the others go.
+  std::optional<BackgroundThread> thread_;  // Optional, so that it can stop before the mutex goes.
+  mutable ForkSafeMutex mutex_;
 };
 
 }  // namespace memplan::detail

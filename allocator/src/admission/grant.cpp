@@ -8,21 +8,20 @@ namespace memplan::detail {
 Grant& Grant::operator=(Grant&& other) noexcept {
   keep(nullptr, true);
   gate_ = std::exchange(other.gate_, nullptr);
-  reservation_ = other.reservation_;
+  permit_ = other.permit_;
   size_ = other.size_;
   return *this;
 }
 
 // Since the grant, others may have been granted more and taken it, or the room may have shrunk.
-Pool::Result Grant::take_from_pool(std::uint64_t pool_budget,
+Pool::Result Grant::take_from_pool(Pool& pool, std::uint64_t pool_budget,
                                    const std::function<Pool::Result(std::uint64_t)>& take) const {
-  Ledger& ledger = gate_->ledger_;
-  for (std::uint64_t ceiling = ledger.pool_ceiling.load(std::memory_order_relaxed);;) {
+  const std::atomic<std::uint64_t>& published = gate_->room_.pool_ceiling;
+  for (std::uint64_t ceiling = published.load(std::memory_order_relaxed);;) {
     const Pool::Result result = take(std::min(pool_budget, ceiling));
-    if (result == Pool::Result::granted) ledger.pool.settle_within(ceiling);
+    if (result == Pool::Result::granted) pool.settle_within(ceiling);
     if (result != Pool::Result::over_budget || pool_budget <= ceiling) return result;
-    ceiling = std::max(ledger.pool_ceiling.load(std::memory_order_relaxed),
-                       ledger.pool.used_bytes() + size_);
+    ceiling = std::max(published.load(std::memory_order_relaxed), pool.used_bytes() + size_);
   }
 }
 
@@ -39,29 +38,23 @@ Pool::Result Grant::take_from_pool(std::uint64_t pool_budget,
 void Grant::keep(const void* key, bool is_pooled) noexcept {
   Gate* const gate = std::exchange(gate_, nullptr);
   if (gate == nullptr) return;
-  Ledger& ledger = gate->ledger_;
-  Lock lock(ledger.mutex);
-  ledger.granted_bytes = less(ledger.granted_bytes, size_);
-  Reservation* const request =
-      reservation_ != nullptr && reservation_->is_admitted() ? reservation_ : nullptr;
+  const std::lock_guard guard(gate->mutex_);
+  gate->room_.meter.note_served(size_);
+  Permit* const permit = permit_ != nullptr && permit_->is_open() ? permit_ : nullptr;
   try {
     if (key != nullptr) {
-      // Another thread may have freed a block just before it was adopted.
-      if (const auto [ticket, bytes] = ledger.holdings.shrink(key, 0); ticket != nullptr) {
-        ledger.queue.release(*ticket, bytes);
-      }
-      ledger.holdings.add(key, {{},
-                                size_,
-                                request,
-                                request != nullptr ? &request->holdings_ : nullptr,
-                                gate->system_.thread_id(),
-                                is_pooled});
+      gate->release(key, 0);  // Another thread may have freed a block just before it was adopted.
+      Holdings::Holding& holding = gate->holdings_.by_key[key] = {{}, size_, permit, is_pooled};
+      if (permit != nullptr) permit->holdings_.push_back(holding);
+      if (!is_pooled) gate->room_.meter.unpooled_bytes.fetch_add(size_, std::memory_order_relaxed);
+      gate->has_holdings_.store(true, std::memory_order_relaxed);
     }
   } catch (const std::bad_alloc&) {
     key = nullptr;  // The pool or the meter still counts it, though for nobody.
   }
-  if (key == nullptr && request != nullptr) ledger.queue.release(*request, size_);
-  if (ledger.queue.has_waits()) gate->decide(lock);
+  if (key == nullptr && permit != nullptr)
+    gate->queue_.count_held(*permit, -static_cast<std::int64_t>(size_));
+  if (gate->queue_.has_waits()) gate->decide(), gate->set_ceiling();
 }
 
 }  // namespace memplan::detail

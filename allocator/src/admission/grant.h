@@ -9,7 +9,7 @@
 namespace memplan::detail {
 
 class Gate;
-class Reservation;
+class Permit;
 
 /// The room for one allocation, from the gate's consent until the memory exists.
 class Grant {
@@ -21,7 +21,7 @@ class Grant {
   explicit operator bool() const { return gate_ != nullptr; }
 
   /// Calls `take` with a budget for the pool.
-  Pool::Result take_from_pool(std::uint64_t pool_budget,
+  Pool::Result take_from_pool(Pool& pool, std::uint64_t pool_budget,
                               const std::function<Pool::Result(std::uint64_t)>& take) const;
   /// Counts the allocation until shrink() is called with the same key. Null gives the room back.
   void keep(const void* key, bool is_pooled) noexcept;
@@ -31,8 +31,11 @@ class Grant {
  private:
   friend class Gate;
 
+  Grant(Gate& gate, Permit* permit, std::uint64_t size)
+      : gate_(&gate), permit_(permit), size_(size) {}
+
   Gate* gate_ = nullptr;
-  Reservation* reservation_ = nullptr;
+  Permit* permit_ = nullptr;
   std::uint64_t size_ = 0;
 };
 

@@ -1,166 +1,112 @@
 #pragma once
 
-#include <cstdint>
-#include <optional>
-
-#include "admission/supply.h"
-#include "admission/ticket.h"
+#include "admission/reservation.h"
+#include "room/supply.h"
 
 namespace memplan::detail {
 
-/// Decides which requests start, which get more memory, and which are refused. It has no lock and
-/// no clock, and uses no heap: its owner adds waits, and calls decide() until that returns null.
+/// Decides which requests start, which get more memory, and which are refused, by the numbered
+/// rules in docs/design.md. It has no lock and no clock, and uses no heap: its owner adds waits,
+/// and calls decide() until that returns null.
 ///
-/// A request starts when its whole reservation fits beside the others', so it can always finish.
-/// One request at a time, the *explorer*, may grow without a reservation. The others end, so the
-/// explorer gets the whole room if it needs it. docs/design.md says why no wait lasts for ever.
-///
-/// A decision takes time in proportion to the kinds that are waiting and the logarithm of the
-/// waits. Only a standstill, where no request can move, is looked at wait by wait.
+/// A decision takes time in proportion to the open requests, and to the logarithm of those in line.
 class Queue {
  public:
-  /// The fallback for what the queue cannot see. Requests that have done nothing for the first of
-  /// these lend what they have not taken. After the second, a wait for them is ended.
-  static constexpr Seconds short_stall{0.5};
-  static constexpr Seconds long_stall{30};
+  /// A request that has done nothing for this long is idle.
+  static constexpr Seconds stall{3};
 
-  /// Sums over the admitted requests.
+  /// Sums over the open requests.
   struct Totals {
-    std::uint64_t admitted = 0;
-    std::uint64_t moving = 0;
-    std::uint64_t working_runs = 0;
+    std::uint64_t open = 0;
+    std::uint64_t active = 0;
+    std::uint64_t blocked = 0;
     std::uint64_t explorers = 0;
+    std::uint64_t forced = 0;
     std::uint64_t held = 0;
-    std::uint64_t promised = 0;  ///< For tensors.
-    std::uint64_t owed = 0;      ///< What they lent, or started early without.
+    std::uint64_t promised = 0;  ///< For tensors, and not taken yet.
     std::uint64_t heap = 0;
-    std::uint64_t overrun = 0;  ///< By all but explorers.
-    std::uint64_t overtaking = 0;
-    std::uint64_t overtakers_moving = 0;
+    std::uint64_t leeway_used = 0;
 
     bool operator==(const Totals&) const = default;
   };
 
   void add(Wait& wait, Seconds now);
   /// Takes back a wait that is pending.
-  void withdraw(Wait& wait);
-  /// Gives a pending start a new demand. It keeps its place in line.
-  void revise(Wait& wait, const Demand& demand);
+  void withdraw(Wait& wait, Seconds now);
+  void withdraw_all();
+  /// Answers one wait and returns it, or returns null. A tensor that is granted counts as held.
+  Wait* decide(const Supply& supply, Seconds now);
 
-  /// Answers one wait and returns it, or returns null. If the wait is still pending, its demand is
-  /// out of date: revise() it before the next call.
-  Wait* decide(const Supply& supply);
-  /// The same by the fallback. It visits every admitted request, so call it a few times a second.
-  Wait* look_for_stalls(const Supply& supply);
+  // These take an open reservation.
 
-  // These take an admitted ticket.
-  void hold(Ticket& ticket, std::uint64_t bytes);
-  void release(Ticket& ticket, std::uint64_t bytes);
-  /// Says that the request will not hold more than this again.
-  void lower(Ticket& ticket, std::uint64_t bytes);
-  void count_working_runs(Ticket& ticket, int change);
-  /// Its waits must have been answered or withdrawn.
-  void leave(Ticket& ticket, Seconds now);
+  /// Grants a tensor that needs no decision.
+  bool try_take(Reservation& request, std::uint64_t size, const Supply& supply);
+  /// Counts bytes that it has without asking, or with a negative number those that it has freed.
+  void count_held(Reservation& request, std::int64_t bytes);
+  void count_threads(Reservation& request, int change_in_threads);
+  /// Says that it will not hold more than this again.
+  void lower(Reservation& request, std::uint64_t bytes);
+  void note_movement(Reservation& request, Seconds now);
+  /// It must have no wait. One that has completed has left its kind with better estimates.
+  void leave(Reservation& request, bool completed, Seconds now);
 
-  /// For a child of fork(), where the threads behind all waits and tickets are gone.
-  void clear();
+  /// Says that until then, something was at work that may make room.
+  void note_progress(Seconds time) { quiet_since_ = std::max(quiet_since_, time); }
+  /// Finds the requests that have become idle.
+  void note_time(Seconds now);
 
   const Totals& totals() const { return totals_; }
-  bool has_waits() const { return waits_ > 0; }
-  /// The most that decide() could promise now.
-  std::uint64_t asked_bytes() const;
-  /// Any wait of this ticket but its start, or null.
-  Wait* wait_of(const Ticket& ticket);
-  /// The room that nobody holds or was promised. Negative if more was promised than there is.
-  std::int64_t free_bytes(const Supply& supply) const;
-  /// The least that would let some wait go on, and what the first in line lacks room for.
-  std::array<std::uint64_t, 2> lacking_bytes() const;
-  /// True if the last decision left waits that no request here can end.
-  bool is_at_standstill() const { return has_waits() && is_blocked_here(); }
-  Seconds next_deadline() const;
-  /// True if the last decision would have refused a wait, had its supply been final.
-  bool wants_final_supply() const { return wants_final_supply_; }
-  QueueSummary summary() const;
+  boost::intrusive::list<Reservation>& open() { return open_; }
+  /// Requests behind a newcomer do not count, as they wait for no room.
+  bool has_waits() const { return !line_.empty() || !growing_.empty(); }
+  /// If so, only a decision on a final supply will end a wait.
+  bool is_stuck() const { return has_waits() && totals_.active == 0; }
+  /// The room in which an open request could take this much more.
+  std::uint64_t room_for(const Reservation& request, std::uint64_t size, std::uint64_t used) const;
+  /// The room in which a new one could take it, without overtaking.
+  std::uint64_t room_for(std::uint64_t size, const Supply& supply) const;
+  std::uint64_t claimed(std::uint64_t used) const;
+  /// `oldest_elsewhere` is the time of a wait that this queue does not hold.
+  Needs needs(const Supply& supply, Seconds oldest_elsewhere) const;
   bool check_invariants() const;
 
  private:
-  using Holders = boost::intrusive::list<
-      Wait, boost::intrusive::member_hook<Wait, boost::intrusive::list_member_hook<>,
-                                          &Wait::among_holders>>;
-
-  /// The first in line of the whole service, which others must not starve.
-  struct First {
-    std::uint64_t number = 0;  // Zero if it is in another process.
-    Seconds since = Seconds::max();
-    std::uint64_t bytes = 0;
+  struct ByArrival {
+    using type = std::uint64_t;
+    type operator()(const Wait& wait) const { return wait.reservation->arrival; }
   };
+  struct BySize {
+    using type = std::pair<std::uint64_t, std::uint64_t>;
+    type operator()(const Wait& wait) const;
+  };
+  template <boost::intrusive::set_member_hook<> Wait::* Hook, class Key>
+  using Index = boost::intrusive::set<
+      Wait, boost::intrusive::member_hook<Wait, boost::intrusive::set_member_hook<>, Hook>,
+      boost::intrusive::key_of_value<Key>>;
 
-  void count(const Ticket& ticket, int sign, Totals& totals) const;
-  void change(Ticket& ticket, auto edit);
-  void link(Wait& wait);
-  void unlink(Wait& wait);
-  Wait* answer(Wait& wait, Wait::Answer answer);
+  void change(Reservation& request, auto edit);
+  Seconds next_rank(Seconds now);
+  void line_up(Wait& wait, Seconds now);
+  void unlink(Wait& wait, Seconds now);
+  void end_as_newcomer(const Reservation& request, bool completed, Seconds now);
+  void hold(Reservation& request, std::uint64_t size);
+  Wait* answer(Wait& wait, Wait::Answer answer, Seconds now);
 
-  const Wait* oldest() const;
-  Wait* oldest() { return const_cast<Wait*>(std::as_const(*this).oldest()); }
-  First first_here() const;
-  void note_first();
-  Seconds explorer_wanted_since() const;
-  bool may_explore() const;
-  bool has_turn(const QueuedKind& kind) const;
-  bool is_open(const Wait& wait) const;
-  bool is_blocked_here() const;
-  std::uint64_t growth_bytes() const;
-  std::int64_t free_for_starts() const;
-  std::uint64_t unreserved() const;
-  std::uint64_t untaken() const;
-  std::uint64_t owed_before(const Wait& wait) const;
+  bool may_take(const Reservation& request, std::uint64_t size, const Supply& supply) const;
+  std::uint64_t reserved_by_active(Seconds up_to_rank) const;
+  Wait* next_to_start(const Supply& supply);
+  Wait* unblock(const Supply& supply, Seconds now);
 
-  void make_explorer(Ticket& ticket);
-  Wait* grow(Wait& wait, std::uint64_t level);
-  Wait* start(Wait& wait, bool as_explorer);
-  void complete_early_start();
-  Wait* serve_growth();
-  Wait* largest_that_fits(std::uint64_t bytes);
-  Wait* overtake();
-  Wait* serve_start();
-  Wait* force(Wait& wait);
-  Wait* move_at_standstill(Wait& first, bool is_late);
-  Wait* likely_too_large();
-  Wait* refuse_at_standstill(Wait& first, Seconds waited);
-  Wait* break_standstill();
-  std::optional<Seconds> quiet_time_before(Seconds since, std::uint64_t number) const;
-  bool is_dormant(const Ticket& ticket) const {
-    return supply_.now - ticket.moved_at >= short_stall;
-  }
-  void revoke_promises();
-  Wait* end_stall(Wait& wait);
-
-  Supply supply_;  // Of the latest decision.
   Totals totals_;
-  boost::intrusive::list<Ticket> admitted_;  // In order of starting.
-  boost::intrusive::list<Lane> lanes_;       // Those with waits.
-  WaitsBySize growing_;
-  WaitsByArrival overrunning_;  // Growth that waits for its request to become the explorer.
-  WaitsByDeadline deadlines_;
-  Holders holders_;  // Waits with own_bytes or requests_held_up.
-  std::uint64_t waits_ = 0;
-  std::uint64_t asked_bytes_ = 0;
-  std::uint64_t held_by_waiting_threads_ = 0;
-  std::uint64_t requests_held_up_ = 0;
-  std::uint64_t arrivals_ = 0;
-
-  First first_;
-  std::uint64_t era_ = 1;  // It rises when another wait becomes the first in line.
-  Ticket* early_starter_ = nullptr;
-  std::uint64_t explorer_kind_ = 0;
-  Seconds moved_at_{0};
-
-  Seconds standstill_since_{0};  // When something last changed for those that were stuck.
-  std::uint64_t untaken_at_standstill_ = 0;
-  Seconds first_is_stuck_until_{0};
-  Seconds stall_ended_at_ = Seconds::min();
-  bool wants_final_supply_ = false;
+  boost::intrusive::list<Reservation> open_;
+  Index<&Wait::by_arrival, ByArrival> line_;  // Those that wait to start.
+  Index<&Wait::by_size, BySize> line_by_size_;
+  std::uint64_t bytes_in_line_ = 0;
+  WaitList growing_;   // Those that wait for a tensor, in order of asking.
+  WaitList outdated_;  // Those that are to ask again.
+  Seconds first_since_{0};
+  Seconds latest_rank_{0};
+  Seconds quiet_since_{0};
 };
 
 }  // namespace memplan::detail

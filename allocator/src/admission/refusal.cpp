@@ -26,21 +26,19 @@ MemoryLimitError noted(std::string text, const Refusal& refusal) {
 }
 
 std::string cause_of(const Refusal& refusal) {
-  switch (refusal.answer) {
-    case Wait::Answer::timed_out:
-      return "It waited past max_wait_seconds, " + in_seconds(refusal.max_wait.count()) + ". ";
-    case Wait::Answer::deadlock:
-      return "All requests were waiting for each other's memory. ";
-    case Wait::Answer::stalled:
-      return "The requests in its way have done nothing for " +
-             in_seconds(Queue::long_stall.count()) + ", and may be waiting for it. ";
-    default:
-      break;
+  if (refusal.reason == MemoryLimitError::Reason::exhausted) {
+    return "Memory outside requests leaves no room for ordinary ones. If it has grown, something "
+           "leaks, and the process should be restarted. ";
   }
-  return refusal.reason == MemoryLimitError::Reason::exhausted
-             ? "Memory outside requests leaves no room for ordinary ones. If it has grown, "
-               "something leaks, and the process should be restarted. "
-             : "";
+  if (refusal.answer == Wait::Answer::timed_out) {
+    return "It waited past max_wait_seconds, " + in_seconds(refusal.max_wait.count()) + ". ";
+  }
+  if (refusal.reason == MemoryLimitError::Reason::too_large) return "";
+  if (refusal.answer == Wait::Answer::standstill)
+    return "All requests were waiting for each other's memory. ";
+  if (refusal.answer != Wait::Answer::stalled) return "";
+  return "Nothing has made room for " + in_seconds(Queue::stall.count()) +
+         ". If inputs are in its way, make each inside memory.request(). ";
 }
 
 }  // namespace

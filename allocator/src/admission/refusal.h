@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "admission/ticket.h"
+#include "admission/reservation.h"
 #include "memplan/memory_limit_error.h"
 
 namespace memplan::detail {
@@ -23,7 +23,7 @@ struct Refusal {
   bool needs_more = false;          ///< needed_bytes is only how far it got.
   std::uint64_t reached_bytes = 0;  ///< With the allocation that was refused, if it had started.
   std::uint64_t available_bytes = 0;
-  std::uint64_t limit_bytes = 0;  ///< Zero without a limit.
+  std::uint64_t limit_bytes = 0;  ///< Zero if it waited for a turn.
   bool is_service_limit = false;
   std::uint64_t overhead_bytes = 0;  ///< All that counts against the limit but tensors.
   std::uint64_t kept_bytes = 0;      ///< Tensors that no request holds.

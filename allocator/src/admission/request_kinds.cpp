@@ -1,7 +1,5 @@
 #include "admission/request_kinds.h"
 
-#include "base/hash.h"
-
 namespace memplan::detail {
 namespace {
 
@@ -10,19 +8,7 @@ namespace {
 constexpr std::size_t max_named_kinds = 256;
 constexpr std::size_t max_name_length = 200;
 
-std::uint64_t id_of(const std::string& name, std::uint64_t seed) {
-  for (const char byte : name) mix(seed, static_cast<unsigned char>(byte));
-  return seed | 2;
-}
-
 }  // namespace
-
-RequestKinds::RequestKinds(Account& its_account, const std::string& model_name,
-                           std::function<void()> on_refusal)
-    : account(its_account), note_refusal(std::move(on_refusal)) {
-  runs_.in_queue.id = turns_.id = id_of(model_name, 0);
-  if (account.limits.max_runs(1) > 0) runs_.in_queue.turns = turns_.turns = &account.turns;
-}
 
 RequestKind& RequestKinds::named(const std::string& name, std::size_t sizes) {
   return with_key(name.substr(0, max_name_length) + "/" + std::to_string(sizes));
@@ -36,7 +22,6 @@ RequestKind& RequestKinds::with_key(const std::string& key) {
   if (const auto found = named_.find(own_key); found != named_.end()) return *found->second;
   lock.unlock();
   made = std::make_unique<RequestKind>();
-  made->in_queue.id = id_of(own_key, runs_.in_queue.id);
   lock.lock();
   return *named_.try_emplace(own_key, std::move(made)).first->second;
 }

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "admission/account.h"
-#include "admission/request_history.h"
+#include "estimates/request_history.h"
 
 namespace memplan::detail {
 
@@ -19,13 +19,11 @@ struct RequestKind {
 /// One model's kinds of request, and what it has learned of each. Thread-safe.
 class RequestKinds {
  public:
-  RequestKinds(Account& its_account, const std::string& model_name,
-               std::function<void()> on_refusal);
+  RequestKinds(Account& its_account, std::function<void()> on_refusal)
+      : account(its_account), note_refusal(std::move(on_refusal)) {}
 
   /// For runs that are requests of their own.
   RequestKind& of_runs() { return runs_; }
-  /// For runs inside a request, which wait only for a turn. Null if they need none.
-  QueuedKind* of_turns() { return runs_.in_queue.turns != nullptr ? &turns_ : nullptr; }
   /// Requests with another number of sizes are another kind.
   RequestKind& named(const std::string& name, std::size_t sizes);
 
@@ -41,7 +39,6 @@ class RequestKinds {
   RequestKind& with_key(const std::string& key);
 
   RequestKind runs_;
-  QueuedKind turns_;
   std::map<std::string, std::unique_ptr<RequestKind>> named_;  // None is ever removed.
   mutable ForkSafeMutex mutex_;                                // Guards the map.
 };

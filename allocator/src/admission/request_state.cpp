@@ -7,69 +7,57 @@ namespace {
 
 constexpr auto relaxed = std::memory_order_relaxed;
 
-// More than any room, so that nothing starts beside it.
-constexpr std::uint64_t all_the_room = std::uint64_t{1} << 44;
-// A request whose heap is in doubt is measured alone if that may be one part in this many of the
-// room. A doubt that rests on no measurement takes at most one part in the second.
-constexpr std::uint64_t heap_share_to_measure = 16;
-constexpr std::uint64_t unfounded_heap_share = 4;
+// A guess at the heap takes at most one part in this many of the room. From one part in the second,
+// it makes the request unknown.
+constexpr std::uint64_t guessed_heap_share = 4;
+constexpr std::uint64_t notable_heap_share = 16;
 
 }  // namespace
 
 RequestState::RequestState(std::shared_ptr<RequestKinds> kinds, RequestKind& its_kind,
-                           RequestSizes sizes, std::string name)
-    : Reservation(&kinds->account, its_kind.in_queue),
+                           RequestSizes sizes, std::string name, int its_threads)
+    : Permit(kinds->account.gate, &kinds->account),
       kinds_(std::move(kinds)),
       history_(its_kind.history),
       sizes_(std::move(sizes)),
       name_(std::move(name)),
-      forks_(gate().forks()) {}
-
-RequestState::~RequestState() {
-  end(false);
+      intra_op_threads_(std::max(its_threads, 1)),
+      forks_(gate.forks()) {
+  kind = &its_kind.in_queue;
 }
 
-// Only what is certain goes into least_bytes, since only that may refuse the request. The exception
-// is malloc's memory, which cannot be stopped halfway.
-Reservation::Estimate RequestState::estimate(std::uint64_t room) {
-  const std::optional<RunNeeds> run = run_needs(room);
+// Only what is certain may refuse the request. The rest is cut to what the room could hold.
+Permit::Estimate RequestState::estimate(std::uint64_t room) {
+  const std::optional<RunNeeds> run = gate.has_limit() ? run_needs(room) : std::nullopt;
   const RequestHistory::Forecast known = history_.forecast(sizes_);
   const HeapHistory::Forecast& heap = known.heap;
   std::optional<std::uint64_t> likely = run ? run->likely_bytes : std::nullopt;
   if (known.tensors && (likely || !run))
-    likely = std::max(likely.value_or(0), known.tensors->bytes);
+    likely = std::max(likely.value_or(0), known.tensors->amount);
+  const std::uint64_t certain =
+      std::max({known.certain_bytes, heap.certain_bytes, run ? run->certain_bytes : 0});
 
-  Demand asked{
-      .bytes = likely.value_or(0),
-      .heap_bytes = Gate::request_margin_bytes +
-                    std::min(heap.bytes, heap.is_founded ? room : room / unfounded_heap_share),
-      .least_bytes =
-          std::max({known.certain_bytes, heap.least_bytes, run ? run->certain_bytes : 0}),
-      .explores = !likely || known.has_new_numbers || (known.tensors && known.tensors->is_guess)};
-  if (run && run->planned_bytes + asked.heap_bytes <= room) {
-    asked.bytes = std::max(asked.bytes, run->planned_bytes);
-    asked.lead_in_bytes = known.tensors ? 0 : run->lead_in_bytes;
-  }
-  slack_bytes_.store(run ? less(asked.bytes, run->planned_bytes) : 0, relaxed);
-  const bool is_likely_too_large = asked.bytes > room;
-  if (is_likely_too_large) {
-    // It reserves nothing, so that finding out costs others the least.
-    asked.bytes = asked.lead_in_bytes = 0;
-    asked.explores = true;
-    // With its tensors against it too, the benefit of the doubt is not worth a kill.
-    if (sizes_.are_given && heap.is_founded && heap.bytes > room) {
-      asked.least_bytes = std::max(asked.least_bytes, heap.bytes);
-    }
-  }
-  if (heap.wants_measuring && (sizes_.are_given || heap.is_founded) &&
-      heap.bytes >= room / heap_share_to_measure) {
-    asked = {all_the_room, Gate::request_margin_bytes, asked.least_bytes, 0, true};
-  }
-  asked.is_likely_too_large = is_likely_too_large;
-  wants_measuring_.store(heap.wants_measuring, relaxed);
-  was_found_out_before_.store(known.certain_bytes > 0, relaxed);
-  return {asked,
-          likely ? std::max(*likely + (heap.is_founded ? heap.bytes : 0), asked.least_bytes) : 0};
+  // One that is likely to be too large reserves nothing, so that finding out costs others the
+  // least.
+  const bool is_too_large = likely > room;
+  const std::uint64_t planned = run && run->planned_bytes <= room ? run->planned_bytes : 0;
+  const std::uint64_t tensors = is_too_large ? 0 : std::max(likely.value_or(0), planned);
+  Demand asked{.bytes = std::min(tensors + Gate::request_margin_bytes, room),
+               .least_bytes = std::max(
+                   certain, as_amount(std::min<double>(heap.seen_bytes, room) / forecast_margin)),
+               .is_unknown = !likely || is_too_large || known.has_new_numbers ||
+                             (known.tensors && known.tensors->is_guess) ||
+                             (heap.is_guess && heap.bytes >= room / notable_heap_share)};
+  asked.heap_bytes = std::min(
+      heap.bytes, heap.is_guess ? std::min(room / guessed_heap_share, room - asked.bytes) : room);
+  asked.bytes = std::max<std::uint64_t>(std::min(asked.bytes, room - asked.heap_bytes), 1);
+  slack_bytes_ = less(asked.bytes, planned);
+  wants_measuring_ = heap.wants_measuring || (heap.is_guess && asked.is_unknown);
+  return {.demand = asked,
+          .certain_bytes = certain,
+          .likely_bytes = likely ? std::max(*likely + heap.seen_bytes, certain) : 0,
+          .work = known.work.value_or(Seconds::max()),
+          .threads = intra_op_threads_};
 }
 
 std::string RequestState::subject() const {
@@ -82,75 +70,77 @@ std::string RequestState::subject() const {
 }
 
 MemoryLimitError RequestState::error_for(const Refusal& refusal) {
-  if (refusal.answer == Wait::Answer::no_room && refusal.reached_bytes > 0) {
-    too_large_bytes_.store(refusal.reached_bytes, relaxed);
-  } else if (refusal.answer == Wait::Answer::no_room && was_found_out_before_.load(relaxed)) {
+  if (refusal.reached_bytes == 0 && refusal.answer == Wait::Answer::no_room) {
     history_.note_refused(sizes_);
+  } else if (refusal.answer == Wait::Answer::no_room ||
+             refusal.reason == MemoryLimitError::Reason::too_large) {
+    too_large_bytes_.store(refusal.reached_bytes, relaxed);
   }
   kinds_->note_refusal();
   return refusal.error(subject(), advice(refusal));
 }
 
-void RequestState::enter(int threads) try {
-  gate().enter(*this, threads);
-  finish_entering();
+void RequestState::enter() try {
+  gate.enter(*this);
+  begin();
 } catch (...) {
   end(false);
   throw;
 }
 
-bool RequestState::enter_later(std::function<void()> on_answer) {
-  return gate().enter_later(*this, std::move(on_answer));
+std::optional<Seconds> RequestState::try_enter(std::function<void()> on_answer) try {
+  const std::optional<Seconds> longest = gate.try_enter(*this, std::move(on_answer));
+  if (!longest) begin();
+  return longest;
+} catch (...) {
+  end(false);
+  throw;
 }
 
-void RequestState::finish_entering() try {
-  if (!is_run()) gate().check_answer(*this);
-  if (const auto level =
-          wants_measuring_.load(relaxed) ? gate().begin_measuring(*this) : std::nullopt) {
-    history_.settle(*level, false);
-    gate().refuse_if_hopeless(*this);
+// Only now does it show what the previous request gave back, which may prove this one too large.
+void RequestState::begin() {
+  if (const auto outside = wants_measuring_ ? gate.begin_measuring(*this) : std::nullopt) {
+    history_.settle(*outside, false);
+    gate.reconsider(*this);
   }
-  users_.store(1, std::memory_order_release);
-} catch (...) {
-  end(false);
-  throw;
+  holders_.store(1, std::memory_order_release);
 }
 
 bool RequestState::try_join() {
-  std::uint64_t users = gate().forks() == forks_ ? users_.load(relaxed) : 0;
-  while (users > 0 && !users_.compare_exchange_weak(users, users + 1, std::memory_order_acquire)) {
+  std::uint64_t holders = gate.forks() == forks_ ? holders_.load(relaxed) : 0;
+  while (holders > 0 &&
+         !holders_.compare_exchange_weak(holders, holders + 1, std::memory_order_acquire)) {
   }
-  return users > 0;
+  if (holders > 0) was_joined_.store(true, relaxed);
+  return holders > 0;
 }
 
 void RequestState::release(bool completed) noexcept {
   if (!completed) has_failed_.store(true, relaxed);
-  if (users_.load(relaxed) > 0 && users_.fetch_sub(1, std::memory_order_acq_rel) > 1) return;
+  if (holders_.load(relaxed) > 0 && holders_.fetch_sub(1, std::memory_order_acq_rel) > 1) return;
   end(!has_failed_.load(relaxed));
 }
 
+// A run's own tensors are its plan's business. It is learned here only for what ran inside it.
 void RequestState::end(bool completed) noexcept {
   if (has_ended_.exchange(true, relaxed)) return;
   try {
-    const auto departure = gate().has_limit() ? gate().departure_of(*this) : std::nullopt;
-    if (departure) learn(*departure, completed);
+    if (const std::optional<Gate::Departure> departure = gate.departure_of(*this)) {
+      RequestHistory::Outcome outcome{
+          .completed = completed,
+          .work = departure->work,
+          .too_large_bytes = completed ? 0 : too_large_bytes_.load(relaxed)};
+      if (gate.has_limit() && (!is_run() || was_joined_.load(relaxed)))
+        outcome.tensor_bytes = departure->peak_bytes;
+      if (completed) outcome.heap = departure->heap;
+      if (history_.learn(sizes_, outcome)) kinds_->lessons.fetch_add(1, relaxed);
+      // A run has freed all of its own by now, while a scope's variables outlive the scope.
+      if (outcome.heap && outcome.heap->is_firm && is_run())
+        history_.settle(gate.trim_heap(), true);
+    }
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): only a lesson is lost.
   }
-  gate().leave(*this, completed);
-}
-
-// A run's own tensors are its plan's business. It is learned here only for what ran inside it.
-void RequestState::learn(const Gate::Departure& departure, bool completed) {
-  RequestHistory::Outcome outcome{
-      .completed = completed, .too_large_bytes = completed ? 0 : too_large_bytes_.load(relaxed)};
-  if (!is_run() || is_shared_.load(relaxed)) outcome.tensor_bytes = departure.peak_bytes;
-  const std::optional<HeapHistory::Measurement>& heap = departure.heap;
-  const bool passed_its_estimate =
-      heap && !demand.explores && heap->peak_bytes > heap->start_bytes + demand.heap_bytes;
-  if (heap && ((heap->was_trimmed && completed) || passed_its_estimate)) outcome.heap = heap;
-  if (history_.learn(sizes_, outcome)) kinds_->lessons.fetch_add(1, relaxed);
-  // A run has freed all of its own by now, while a scope's variables outlive the scope.
-  if (outcome.heap && is_run()) history_.settle(gate().trim_heap(), true);
+  gate.leave(*this, completed);
 }
 
 }  // namespace memplan::detail

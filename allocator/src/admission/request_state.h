@@ -10,37 +10,33 @@
 
 namespace memplan::detail {
 
-/// One request, from its arrival until the last of its users lets go: the scope that opened it, and
-/// each run or scope that joined. It turns what its kind has shown into a demand, and at its end
-/// teaches its kind what it really held. Thread-safe.
-class RequestState : public Reservation {
+/// The permit of one request. It is counted: each scope, run, thread or task that works for the
+/// request holds it, and the request ends when the last lets go. It turns what its kind has shown
+/// into a demand, and at its end teaches its kind what it really held. Thread-safe.
+class RequestState : public Permit {
  public:
-  /// `kinds` keeps the model alive.
+  /// `kinds` keeps the model alive. `threads` are its intra-op threads.
   RequestState(std::shared_ptr<RequestKinds> kinds, RequestKind& its_kind, RequestSizes sizes,
-               std::string name);
-  ~RequestState() override;
+               std::string name, int its_threads);
+  ~RequestState() override { end(false); }
 
-  /// Waits until it may start. The caller is then its first user.
-  void enter(int threads);
-  /// As Gate::enter_later(). finish_entering() or release() must follow.
-  bool enter_later(std::function<void()> on_answer);
-  void finish_entering();
+  /// Waits until it may start. The caller then holds it.
+  void enter();
+  /// As Gate::try_enter(). release() must follow, unless it throws.
+  std::optional<Seconds> try_enter(std::function<void()> on_answer);
 
-  /// Adds a user. False if the request has ended, or has not started.
+  /// Adds a holder. False if the request has ended, or has not started.
   bool try_join();
-  /// The request counts as completed if all its users say so.
+  /// The request counts as completed if all its holders say so.
   void release(bool completed) noexcept;
-  bool is_open() const {
-    return users_.load(std::memory_order_relaxed) > 0 && gate().forks() == forks_;
+  bool is_held() const {
+    return holders_.load(std::memory_order_relaxed) > 0 && gate.forks() == forks_;
   }
 
-  /// Whether it is a run that stands for itself, and so has a turn already.
+  /// Whether it is a run that stands for itself.
   virtual bool is_run() const { return false; }
-  /// Says that something else than that run draws on it.
-  void note_shared() { is_shared_.store(true, std::memory_order_relaxed); }
   /// What such a run was granted beyond the needs of its plan.
-  std::uint64_t slack_bytes() const { return slack_bytes_.load(std::memory_order_relaxed); }
-  Gate& gate() const { return account->gate; }
+  std::uint64_t slack_bytes() const { return slack_bytes_; }
 
   Estimate estimate(std::uint64_t room) final;
   MemoryLimitError error_for(const Refusal& refusal) final;
@@ -51,34 +47,33 @@ class RequestState : public Reservation {
     std::uint64_t certain_bytes = 0;
     std::optional<std::uint64_t> likely_bytes;
     std::uint64_t planned_bytes = 0;  ///< The most that it holds with an arena, or 0.
-    std::uint64_t lead_in_bytes = 0;
   };
 
   virtual std::optional<RunNeeds> run_needs(std::uint64_t /*room*/) { return {}; }
   virtual std::string subject() const;
   virtual std::string advice(const Refusal& /*refusal*/) { return {}; }
-  /// A subclass calls this as it is destroyed, since until then other threads may ask it things.
-  void end(bool completed) noexcept;
 
  private:
-  void learn(const Gate::Departure& departure, bool completed);
+  void begin();
+  void end(bool completed) noexcept;
 
   const std::shared_ptr<RequestKinds> kinds_;
   RequestHistory& history_;
   const RequestSizes sizes_;
   const std::string name_;
+  const int intra_op_threads_;
   const std::uint64_t forks_;
+  // These are written before it has a holder.
+  std::uint64_t slack_bytes_ = 0;
+  bool wants_measuring_ = false;
 
-  // Acquire and release: the last user sees all that the others noted.
-  std::atomic<std::uint64_t> users_{0};
-  // Relaxed: the gate's lock or the count above orders them.
+  // Acquire and release: the last holder sees all that the others noted.
+  std::atomic<std::uint64_t> holders_{0};
+  // Relaxed: the count above orders them.
   std::atomic<bool> has_failed_{false};
   std::atomic<bool> has_ended_{false};
-  std::atomic<bool> is_shared_{false};
-  std::atomic<bool> wants_measuring_{false};
-  std::atomic<bool> was_found_out_before_{false};
+  std::atomic<bool> was_joined_{false};
   std::atomic<std::uint64_t> too_large_bytes_{0};
-  std::atomic<std::uint64_t> slack_bytes_{0};
 };
 
 }  // namespace memplan::detail

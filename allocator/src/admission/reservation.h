@@ -1,72 +1,80 @@
 #pragma once
 
-#include <atomic>
-#include <functional>
-#include <memory>
-#include <optional>
-#include <string>
+#include <boost/intrusive/list.hpp>
+#include <boost/intrusive/set.hpp>
+#include <cstdint>
 
-#include "admission/account.h"
-#include "admission/holdings.h"
-#include "admission/refusal.h"
-#include "admission/ticket.h"
+#include "base/system.h"
+
+// What the queue orders. The owner of each object sets the first group of its fields, and the queue
+// the second.
 
 namespace memplan::detail {
 
-class Reservation;
-
-/// A wait, with the way to wake whoever is behind it. Only the gate uses it.
-struct Waiter : Wait {
-  Reservation* reservation = nullptr;
-  Account* account = nullptr;       ///< Whose statistics and max_wait_seconds apply.
-  std::function<void()> on_answer;  ///< Empty if a thread sleeps on `signal` instead.
-  /// It becomes 1 with the answer. Relaxed: the sleeper then takes the gate's lock.
-  std::atomic<std::uint32_t> signal{0};
-  Refusal refusal;
-  bool is_queued = false;  ///< It counts in its model's queue_length.
-  Shortfall::Waits Shortfall::* cause = nullptr;
-  std::uint64_t limit_needed = 0;
+/// What a request asks for before it starts.
+struct Demand {
+  std::uint64_t bytes = 0;        ///< The most that its tensors are likely to hold at once.
+  std::uint64_t heap_bytes = 0;   ///< The same for malloc's memory, which cannot be stopped.
+  std::uint64_t least_bytes = 0;  ///< It must not be started with less.
+  bool is_unknown = false;        ///< Its kind has shown nothing like it.
 };
 
-/// A request as the gate sees it. A subclass says what it needs. It must be held by a shared_ptr,
-/// and must have left the gate before it is destroyed.
-class Reservation : public Ticket, public std::enable_shared_from_this<Reservation> {
- public:
-  /// What a request is likely to need.
-  struct Estimate {
-    Demand demand;
-    std::uint64_t likely_bytes = 0;  ///< For messages. Zero if nothing tells.
+struct QueuedKind;
+
+/// One request's part of the room, from its start to its end.
+struct Reservation : boost::intrusive::list_base_hook<> {
+  bool is_open() const { return is_linked(); }
+  bool is_blocked() const { return waits > 0 && waits >= threads; }
+  bool is_active() const { return !is_blocked() && !is_idle; }
+
+  QueuedKind* kind = nullptr;  ///< Needed only for an unknown demand.
+  Demand demand;
+  std::uint64_t arrival = 0;  ///< Its place in line, which no other has.
+  Seconds arrived_at{0};
+
+  std::uint64_t held = 0;     ///< By its tensors and arenas.
+  std::uint64_t level = 0;    ///< What `held` may rise to without asking.
+  std::uint64_t threads = 0;  ///< Those that work for it.
+  std::uint64_t waits = 0;
+  Seconds rank{0};  ///< When it became the first in line, or else when it overtook that.
+  Seconds moved_at{0};
+  bool is_idle = false;
+  bool is_explorer = false;
+  bool is_forced = false;  ///< It started although its demand did not fit.
+};
+
+using UnlinkingHook =
+    boost::intrusive::list_member_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
+
+/// A question to the queue, from one thread or coroutine.
+struct Wait {
+  enum class Answer : std::uint8_t {
+    pending,
+    granted,
+    ask_again,   ///< Its kind has learned something, so its demand is out of date.
+    standstill,  ///< Refused by rule 7.
+    stalled,     ///< Refused by rule 8.
+    no_room,     ///< This and the next are the gate's own.
+    timed_out,
   };
 
-  /// Without an account, it stands for one tensor outside any request.
-  Reservation(Account* its_account, QueuedKind& its_kind) : account(its_account) {
-    kind = &its_kind;
-  }
-  Reservation(const Reservation&) = delete;
-  Reservation& operator=(const Reservation&) = delete;
-  virtual ~Reservation() = default;
+  Reservation* reservation = nullptr;
+  std::uint64_t size = 0;  ///< Of a tensor, if its request is open. Otherwise it asks to start.
 
-  /// Any thread may call these, with no lock held. While the request waits, estimate() is called
-  /// again when its kind has learned something. `room` is the most that any request could have.
-  virtual Estimate estimate(std::uint64_t room) = 0;
-  virtual MemoryLimitError error_for(const Refusal& refusal) = 0;
+  Answer answer = Answer::granted;
+  UnlinkingHook in_list;
+  boost::intrusive::set_member_hook<> by_arrival;
+  boost::intrusive::set_member_hook<> by_size;
+};
 
-  Account* const account;
+using WaitList =
+    boost::intrusive::list<Wait, boost::intrusive::member_hook<Wait, UnlinkingHook, &Wait::in_list>,
+                           boost::intrusive::constant_time_size<false>>;
 
- private:
-  friend class Gate;
-  friend class Grant;
-
-  // The gate's lock guards these.
-  Waiter start_;
-  Holdings::List holdings_;
-  std::uint64_t likely_bytes_ = 0;
-  std::uint64_t peak_bytes_ = 0;
-  std::uint64_t outside_at_start_ = 0;
-  bool started_trimmed_ = false;
-  System::ThreadId thread_ = 0;       // That asked for it.
-  System::ThreadId loop_thread_ = 0;  // The same, if that runs an event loop.
-  Seconds waited_{0};
+/// Requests that share an estimate: a model's runs, or the calls of one function.
+struct QueuedKind {
+  const Reservation* newcomer = nullptr;  ///< Its one unknown request that is in line, or open.
+  WaitList behind_newcomer;
 };
 
 }  // namespace memplan::detail

@@ -1,13 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
-#include "base/system.h"
+#include "admission/refusal.h"
 #include "memplan/stats.h"
 
 namespace memplan::detail {
-
-struct Waiter;
 
 /// The recent requests that could not start at once, for advice.
 struct Shortfall {
@@ -24,7 +23,7 @@ struct Shortfall {
 
   Waits for_memory;
   Waits for_turns;
-  Waits for_explorer;  ///< Nothing told their size, so they went one at a time.
+  Waits for_newcomer;  ///< Nothing told their size, so they went one at a time.
   std::uint64_t refusals = 0;
   std::uint64_t demand_bytes = 0;  ///< The largest that lacked memory.
   std::uint64_t limit_needed = 0;  ///< For each of those to have started at once.
@@ -34,9 +33,17 @@ struct Shortfall {
 
 /// The totals of Stats about waiting.
 struct WaitTotals {
-  void note_queued();
-  /// `demand_bytes` is what the request was likely to need. Returns the time that it waited.
-  Seconds note_end(Waiter& waiter, std::uint64_t demand_bytes, Seconds now);
+  /// One wait that counts in queue_length.
+  struct Open {
+    std::optional<Seconds> since;
+    Shortfall::Waits Shortfall::* cause = nullptr;  ///< Null if there is nothing to advise.
+  };
+
+  void begin(Open& wait, Seconds now);
+  /// Returns the time that it waited.
+  Seconds end(Open& wait, Seconds now);
+  void note_lack(std::uint64_t demand_bytes, std::uint64_t limit_needed, Seconds now);
+  void note_refusal(const Refusal& refusal, Seconds now);
   void add_to(Stats& stats) const;
 
   std::uint64_t waits = 0;

@@ -24,7 +24,8 @@ Container read_container(const std::filesystem::path& root = "/");
 /// drop first. Files are such a cache, whether or not they are mapped.
 struct Charge {
   std::uint64_t bytes = 0;
-  /// The part that is files not yet written to their disk. Version 1 kills sooner than wait for them.
+  /// The part that is files not yet written to their disk. Version 1 kills sooner than wait for
+  /// them.
   std::uint64_t dirty_bytes = 0;
 };
 std::optional<Charge> charge_of(const std::filesystem::path& cgroup);

@@ -71,9 +71,11 @@ struct MappingLine {
     unsigned long end = 0;
     std::array<char, 5> access{};
     unsigned long inode = 0;
-    if (std::sscanf(line.c_str(), "%lx-%lx %4s %*x %*s %lu", &begin, &end, access.data(), &inode) != 4)
+    if (std::sscanf(line.c_str(), "%lx-%lx %4s %*x %*s %lu", &begin, &end, access.data(), &inode) !=
+        4)
       return {};
-    return MappingLine{begin, access[2] == 'x' && inode == 0 && end - begin >= kernel_mapping_bytes};
+    return MappingLine{begin,
+                       access[2] == 'x' && inode == 0 && end - begin >= kernel_mapping_bytes};
   }
 
   std::uintptr_t begin = 0;
@@ -257,6 +259,8 @@ class LinuxSystem final : public System {
     mallocs_.release_free_pages();
   }
 
+  void write_dirty_pages() override { sync(); }
+
   void trim_thread_caches() override {
     if (free_mkl_buffers_ != nullptr) free_mkl_buffers_();
   }
@@ -324,12 +328,13 @@ class LinuxSystem final : public System {
     return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
   }
 
-  void sleep(const std::atomic<std::uint32_t>& word, std::uint32_t value,
+  bool sleep(const std::atomic<std::uint32_t>& word, std::uint32_t value,
              Seconds longest) override {
     const auto whole = std::chrono::floor<std::chrono::seconds>(longest);
     const timespec time{whole.count(),
                         std::chrono::floor<std::chrono::nanoseconds>(longest - whole).count()};
-    syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, value, &time, nullptr, 0);
+    return syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, value, &time, nullptr, 0) != 0 &&
+           errno == EINTR;
   }
 
   void wake(const std::atomic<std::uint32_t>* word) override {

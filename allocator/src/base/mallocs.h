@@ -4,6 +4,8 @@
 #include <malloc.h>
 
 #include <cstddef>
+#include <cstdlib>
+#include <cstring>
 
 namespace memplan::detail {
 
@@ -24,9 +26,16 @@ class Mallocs {
   bool release_for_all_threads() const { return mimalloc_ == nullptr; }
 
   /// Each of glibc's arenas may keep 64 MiB free at its top, and malloc_trim() frees only the main
-  /// one's. Setting one threshold stops both from adapting, so both are set.
+  /// one's. Setting one threshold stops both from adapting, so both are set. A user
+  /// who has chosen either keeps both as they are.
   static void keep_little_at_the_top() {
     constexpr int threshold_bytes = 4 << 20;
+    const char* const tunables = std::getenv("GLIBC_TUNABLES");
+    if (std::getenv("MALLOC_MMAP_THRESHOLD_") != nullptr ||
+        std::getenv("MALLOC_TRIM_THRESHOLD_") != nullptr ||
+        (tunables != nullptr && std::strstr(tunables, "_threshold=") != nullptr)) {
+      return;
+    }
     mallopt(M_TRIM_THRESHOLD, threshold_bytes);
     mallopt(M_MMAP_THRESHOLD, threshold_bytes);
   }

@@ -79,6 +79,8 @@ class System {
   virtual std::uint64_t spare_addresses() = 0;
   /// Asks malloc to give its free pages back. It may hold malloc's locks for milliseconds.
   virtual void trim_heap() = 0;
+  /// Returns once files that have been written are on their disks.
+  virtual void write_dirty_pages() = 0;
   /// Frees the buffers that MKL keeps for the calling thread.
   virtual void trim_thread_caches() = 0;
 
@@ -103,8 +105,8 @@ class System {
   virtual ThreadId thread_id() = 0;
   /// Zero once the thread has gone.
   virtual Seconds cpu_time_of(ThreadId thread) = 0;
-  /// Returns at once unless `word` holds `value`, and may return early.
-  virtual void sleep(const std::atomic<std::uint32_t>& word, std::uint32_t value,
+  /// Returns at once unless `word` holds `value`, and may return early. True if a signal ended it.
+  virtual bool sleep(const std::atomic<std::uint32_t>& word, std::uint32_t value,
                      Seconds longest) = 0;
   /// Ends a sleep. `word` may have been destroyed.
   virtual void wake(const std::atomic<std::uint32_t>* word) = 0;

@@ -162,10 +162,10 @@ void diagnose_waits(const Shortfall& shortfall, std::vector<Diagnosis>& all) {
                     "That is its purpose while the cores are busy. If runs wait for something "
                     "else than a core, raise it."}});
   }
-  if (shortfall.for_explorer.count >= Shortfall::notable_waits) {
+  if (shortfall.for_newcomer.count >= Shortfall::notable_waits) {
     all.push_back({{"unknown_sizes", 0,
                     "Requests whose need is not known yet go one at a time: " +
-                        waits_in_words(shortfall.for_explorer) + ".",
+                        waits_in_words(shortfall.for_newcomer) + ".",
                     "Warm up with requests of several sizes, or load saved plans. If it lasts, "
                     "give memory.request() the numbers that the need follows."}});
   }

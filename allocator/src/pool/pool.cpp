@@ -150,11 +150,6 @@ bool Pool::look() noexcept {
   return some_are_sparse;
 }
 
-void Pool::set_memory_bytes(std::uint64_t bytes) {
-  const std::lock_guard guard(mutex_);
-  memory_bytes_ = bytes;
-}
-
 void Pool::veto_huge_pages(int change) {
   const std::lock_guard guard(mutex_);
   pages_.huge_pages().veto(change);
@@ -286,7 +281,7 @@ void Pool::give_back_unless_reusable(Lock& lock, Range freed, bool was_lease) {
 }
 
 bool Pool::free_pages_crowd_memory() const {
-  return free_resident_bytes() > memory_bytes_ / crowding_share_of_memory;
+  return free_resident_bytes() > memory_bytes() / crowding_share_of_memory;
 }
 
 void Pool::offer(Lock& lock, FreePages::Offer if_crowded) {

@@ -74,7 +74,10 @@ class Pool {
   /// a run ends, and after a free outside runs.
   void offer_free_pages() noexcept;
   /// Says how much memory the container or the machine has, so that the pool knows what is a lot.
-  void set_memory_bytes(std::uint64_t bytes);
+  void set_memory_bytes(std::uint64_t bytes) {
+    memory_bytes_.store(bytes, std::memory_order_relaxed);
+  }
+  std::uint64_t memory_bytes() const { return memory_bytes_.load(std::memory_order_relaxed); }
   /// Says that nothing will call sweep() for now, so that what is freed must go back at once.
   void set_unattended(bool is_unattended) noexcept {
     if (is_unattended_.load(std::memory_order_relaxed) == is_unattended) return;
@@ -118,7 +121,9 @@ class Pool {
 
   AddressSpace space_;
   const std::function<void()> ask_for_look_;
-  std::atomic<bool> is_unattended_{false};  // Relaxed: it publishes no data.
+  // Relaxed: they publish no data.
+  std::atomic<bool> is_unattended_{false};
+  std::atomic<std::uint64_t> memory_bytes_{UINT64_MAX};
 
   BlockMap blocks_{Pages::origin};
   Pages pages_{space_};
@@ -130,7 +135,6 @@ class Pool {
   std::uint64_t recent_peak_used_ = 0;
   std::uint64_t peak_resident_ = 0;
   std::uint64_t freed_since_offer_ = 0;
-  std::uint64_t memory_bytes_ = UINT64_MAX;
   Look look_ = Look::needless;
   // Guards all from blocks_ on. A child of fork() has no background thread until its first run.
   ForkSafeMutex mutex_{this, [this] {

@@ -70,9 +70,8 @@ Seconds Upkeep::do_what_is_due() noexcept {
 
 Upkeep::Subscription::Subscription(Upkeep& upkeep, const Options& options)
     : upkeep_(upkeep), idle_seconds_(options.idle_seconds), huge_pages_(options.huge_pages) {
-  const std::uint64_t memory_bytes = upkeep.system_.memory_bytes();
-  budget_ = std::min(options.pool_budget, memory_bytes);
-  upkeep_.pool_.set_memory_bytes(memory_bytes);
+  budget_ = options.pool_budget;
+  upkeep_.pool_.set_memory_bytes(upkeep.system_.memory_bytes());
   if (options.fill_freed) fill_freed_bytes.store(true, std::memory_order_relaxed);
   {
     const std::lock_guard guard(upkeep_.mutex_);

@@ -24,7 +24,7 @@ class Upkeep {
     ~Subscription();
 
     /// At most the container's or the machine's memory, so no plan can ask for an absurd arena.
-    std::uint64_t budget() const { return budget_; }
+    std::uint64_t budget() const { return std::min(budget_, upkeep_.pool_.memory_bytes()); }
 
    private:
     Upkeep& upkeep_;

@@ -4,8 +4,8 @@
 #include <bit>
 #include <cstdlib>
 
-#include "admission/kernel_cache.h"
 #include "observe/account.h"
+#include "room/kernel_cache.h"
 
 namespace memplan::detail {
 namespace {

@@ -1,7 +1,7 @@
 #include "run/model_state.h"
 
-#include "admission/kernel_cache.h"
 #include "base/units.h"
+#include "room/kernel_cache.h"
 #include "run/thread_runs.h"
 
 namespace memplan::detail {
@@ -32,7 +32,7 @@ ModelState::ModelState(Runtime& runtime, Options options, Host host)
       store_(
           std::make_shared<PlanStore>(options_, pool_budget(), runtime.background, runtime.pool)),
       account_(runtime.gate, Limits(options_, runtime.system)),
-      kinds_(account_, name_in(options_), [this] { reporter_.post(true); }),
+      kinds_(account_, [this] { reporter_.post(true); }),
       totals_(runtime.pool),
       observer_(runtime.system, host_.signs),
       reporter_(runtime, options_, account_, [this] { return stats(); }),
@@ -160,15 +160,15 @@ std::shared_ptr<RequestState> ModelState::make_request(const std::string& name,
   if (!options_.enabled || !runtime().gate.has_limit()) return nullptr;
   forget_latest_refusal();
   RequestKind& kind = kinds_.named(name, sizes.values.size());
-  if (account_.limits.service_identity && !kind.history.has_samples()) {
-    learn_from_service(host_.threads != nullptr ? host_.threads() : 1);
-  }
+  const int threads = host_.threads != nullptr ? host_.threads() : 1;
+  if (account_.limits.service_identity && !kind.history.has_samples()) learn_from_service(threads);
   return std::make_shared<RequestState>(std::shared_ptr<RequestKinds>(shared_from_this(), &kinds_),
-                                        kind, std::move(sizes), name.empty() ? "request" : name);
+                                        kind, std::move(sizes), name.empty() ? "request" : name,
+                                        threads);
 }
 
 RequestKinds* ModelState::request_kinds() {
-  return runtime().gate.has_limit() || kinds_.of_turns() != nullptr ? &kinds_ : nullptr;
+  return runtime().gate.has_limit() || account_.limits.asks_for_turns() ? &kinds_ : nullptr;
 }
 
 Estimate ModelState::estimate(const RunShape& shape) {

@@ -77,14 +77,16 @@ class Router {
   // The pool serves it, since the gate knows to the page what the pool holds.
   [[gnu::noinline]] static Data allocate_under_limit(std::size_t size) {
     const std::shared_ptr<RequestState> request = current_request();
-    if (request) request->note_shared();
-    Grant grant = unless_refused([&] { return Host::gate().take({request.get()}, size); });
+    const auto release = [](RequestState* joined) { joined->release(true); };
+    const std::unique_ptr<RequestState, decltype(release)> held(
+        request && request->try_join() ? request.get() : nullptr, release);
+    Grant grant = unless_refused([&] { return Host::gate().take(held.get(), size); });
     Elsewhere::note_allocation(size);
     void* pointer = nullptr;
     const auto take = [&](std::uint64_t budget) {
       return Host::pool().allocate(size, budget, pointer);
     };
-    if (grant.take_from_pool(UINT64_MAX, std::cref(take)) == Pool::Result::granted) {
+    if (grant.take_from_pool(Host::pool(), UINT64_MAX, std::cref(take)) == Pool::Result::granted) {
       grant.prepare(pointer);
       grant.keep(pointer, true);
       if (Host::is_profiling()) Host::report_allocation(pointer, size);

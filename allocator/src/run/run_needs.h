@@ -12,8 +12,4 @@ namespace memplan::detail {
 /// has fallen.
 std::uint64_t planned_peak_of(const Schedule& schedule);
 
-/// The most that is live during the first third of its work, which goes by the bytes allocated.
-/// Zero unless that is well below its peak.
-std::uint64_t lead_in_of(const Schedule& schedule);
-
 }  // namespace memplan::detail

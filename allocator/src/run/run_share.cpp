@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "base/hash.h"
+#include "run/batch_sizes.h"
 #include "run/current_request.h"
 #include "run/run_needs.h"
 #include "run/thread_runs.h"
@@ -33,11 +34,9 @@ RequestSizes sizes_of(const RunShape& shape) {
 class RunRequest final : public RequestState {
  public:
   RunRequest(const std::shared_ptr<RunOwner>& owner, RequestKinds& kinds, const RunShape& shape)
-      : RequestState({owner, &kinds}, kinds.of_runs(),
-                     kinds.account.gate.has_limit() ? sizes_of(shape) : RequestSizes(), {}),
+      : RequestState({owner, &kinds}, kinds.of_runs(), sizes_of(shape), {}, shape.threads),
         owner_(*owner),
         shape_(shape) {}
-  ~RunRequest() override { end(false); }
 
   bool is_run() const override { return true; }
 
@@ -53,10 +52,14 @@ class RunRequest final : public RequestState {
     const std::uint64_t peak = planned_peak_of(*schedule);
     needs.planned_bytes =
         std::min(needs.planned_bytes, peak + std::min(step, schedule->output_bytes));
-    needs.lead_in_bytes = lead_in_of(*schedule);
     return needs;
   }
 
+  std::uint64_t input_bytes() const override try {
+    return input_bytes_of(shape_.shape());
+  } catch (const std::bad_alloc&) {
+    return 0;
+  }
   std::string subject() const override { return to_string(shape_.shape()); }
   std::string advice(const Refusal& refusal) override { return owner_.advice_on(shape_, refusal); }
 
@@ -71,38 +74,31 @@ RunShare::RunShare(const std::shared_ptr<RunOwner>& owner, const RunShape& shape
     : runtime_(owner->runtime()) {
   RequestKinds* const kinds = owner->request_kinds();
   forget_latest_refusal();
-  if (join(kinds, shape, outer) || kinds == nullptr) return;
-  auto request = std::make_shared<RunRequest>(owner, *kinds, shape);
-  request->enter(shape.threads);
-  request_ = std::move(request);
-  is_own_ = true;
-}
-
-// A run needs no turn if it works for one that has a turn.
-bool RunShare::join(RequestKinds* kinds, const RunShape& shape, const RunShare* outer) {
   std::shared_ptr<RequestState> request = current_request();
-  if (!request || !request->try_join()) return false;
-  request->note_shared();
-  if (outer != nullptr && outer->request_ == request) {
-    is_inner_run_ = outer->is_inner_run_;
-  } else {
-    turn_kind_ = kinds != nullptr && !request->is_run() ? kinds->of_turns() : nullptr;
-    try {
-      Account& model = kinds != nullptr ? kinds->account : *request->account;
-      is_inner_run_ = is_counted_ =
-          runtime_.gate.begin_run(*request, model, turn_kind_, shape.threads);
-    } catch (...) {
-      request->release(true);
-      throw;
-    }
+  if (!request || !request->try_join()) {
+    if (kinds == nullptr) return;
+    request = std::make_shared<RunRequest>(owner, *kinds, shape);
+    request->enter();
+    is_own_ = true;
   }
   request_ = std::move(request);
-  return true;
+  if (outer != nullptr && outer->request_ == request_) return;
+  thread_.emplace(*request_);
+  // A run needs no turn if it works for one that has a turn.
+  const bool is_counted = kinds != nullptr && kinds->account.limits.turns == Limits::Turns::counted;
+  if (!is_counted || (!is_own_ && request_->is_run())) return;
+  try {
+    runtime_.gate.take_turn(turn_.emplace(*request_, &kinds->account));
+  } catch (...) {
+    leave();
+    throw;
+  }
 }
 
 // A run that fails inside a request need not fail the request, which may catch the error.
-RunShare::~RunShare() {
-  if (is_counted_) runtime_.gate.end_run(*request_, turn_kind_);
+void RunShare::leave() noexcept {
+  if (turn_) runtime_.gate.end_turn(*turn_);
+  thread_.reset();
   if (request_) request_->release(completed_ || !is_own_);
 }
 
@@ -114,7 +110,7 @@ Grant RunShare::take(std::uint64_t size, bool is_optional) {
     RunState* const run = std::exchange(innermost_run, nullptr);
     ~HiddenRun() { innermost_run = innermost_run != nullptr ? innermost_run : run; }
   } const hidden;
-  return runtime_.gate.take({request_.get(), is_inner_run_, is_optional}, size);
+  return runtime_.gate.take(request_.get(), size, is_optional);
 }
 
 void RunShare::note_arena(const Schedule& schedule, const Lease& lease) {

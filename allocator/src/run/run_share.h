@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 
 #include "admission/request_state.h"
 #include "pool/lease.h"
@@ -9,7 +10,7 @@
 
 namespace memplan::detail {
 
-/// One run's part in a request. Inside a request the run joins it, and takes only a turn. Outside,
+/// One run's part in a request. Inside a request the run joins it. Outside,
 /// it is a request of its own, whose reservation falls with its arena's top. It belongs to the run.
 class RunShare {
  public:
@@ -19,12 +20,10 @@ class RunShare {
   explicit RunShare(Runtime& runtime) : runtime_(runtime) {}
   RunShare(const RunShare&) = delete;
   RunShare& operator=(const RunShare&) = delete;
-  ~RunShare();
+  ~RunShare() { leave(); }
 
   /// Null for a run of an allocator that is used by hand, outside any request.
   const std::shared_ptr<RequestState>& request() const { return request_; }
-  /// If so, it has room only for the part before its peak, and none for an arena.
-  bool started_early() const { return is_own_ && request_->started_early; }
   void note_completed() { completed_ = true; }
 
   /// Empty if there is no memory limit, or if an optional size cannot be had.
@@ -33,22 +32,20 @@ class RunShare {
   void note_arena(const Schedule& schedule, const Lease& lease);
   /// After each free of a slice.
   void note_top(std::uint64_t top) {
-    if (request_) request_->has_moved.store(true, std::memory_order_relaxed);
     if (top < top_to_report_) lower_arena(top);
   }
   /// Before the lease is closed.
   void give_up_arena();
 
  private:
-  bool join(RequestKinds* kinds, const RunShape& shape, const RunShare* outer);
+  void leave() noexcept;
   void lower_arena(std::uint64_t top);
 
   Runtime& runtime_;
   std::shared_ptr<RequestState> request_;
-  QueuedKind* turn_kind_ = nullptr;
+  std::optional<WorkingThread> thread_;
+  std::optional<Waiter> turn_;
   bool is_own_ = false;
-  bool is_inner_run_ = false;  // The gate counts it, or the run around it, among the working.
-  bool is_counted_ = false;
   bool completed_ = false;
 
   const Lease* lease_ = nullptr;

@@ -40,8 +40,7 @@ void RunState::start(RunState* around) {
     }
     report_.traced = recorder_.has_value();
     report_.schedule = std::move(setup.schedule);
-    if (report_.schedule && setup.leases_arena && !(share_ && share_->started_early()))
-      lease_arena();
+    if (report_.schedule && setup.leases_arena) lease_arena();
     // What a run does for want of room says nothing about its model.
     const bool lacked_room = report_.schedule && !replay_ && may_use_pool_;
     report_.basis = lacked_room ? Basis::provisional : setup.basis;
@@ -66,7 +65,7 @@ void RunState::pass_gate(RunState* around) {
 
 Pool::Result RunState::take_from_pool(const auto& take) {
   const std::uint64_t budget = owner_->pool_budget();
-  return grant_ ? grant_.take_from_pool(budget, std::cref(take)) : take(budget);
+  return grant_ ? grant_.take_from_pool(runtime_.pool, budget, std::cref(take)) : take(budget);
 }
 
 // Under a limit, a run whose arena cannot be had may still fit tensor by tensor.

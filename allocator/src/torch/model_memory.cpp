@@ -149,7 +149,7 @@ void detail::add_content(ModelMemory& memory, PlanFile content) {
 
 bool detail::has_limits(const ModelMemory& memory) {
   const Limits& limits = state_of(memory).limits();
-  return limits.memory_bytes || limits.max_runs(1) > 0;
+  return limits.memory_bytes || limits.asks_for_turns();
 }
 
 detail::RequestHandle::RequestHandle(ModelMemory& memory, const std::string& name,

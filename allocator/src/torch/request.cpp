@@ -35,7 +35,7 @@ Kind own_kind() {
 std::shared_ptr<RequestState> find_request() {
   const detail::HostHooks* const host = detail::host_hooks();
   if (auto request = host != nullptr ? host->find_request() : nullptr;
-      request && request->is_open()) {
+      request && request->is_held()) {
     return request;
   }
   const auto* const carried = static_cast<CarriedRequest*>(DebugInfo::get(own_kind()));
@@ -78,25 +78,20 @@ RequestHandle RequestHandle::current() {
 }
 
 bool RequestHandle::is_open() const {
-  return state_ && state_->is_open();
+  return state_ && state_->is_held();
 }
 
 void RequestHandle::enter() const {
-  state_->enter(1);
+  state_->enter();
 }
 
-bool RequestHandle::enter_later(std::function<void()> on_answer) const {
-  return state_->enter_later(std::move(on_answer));
-}
-
-void RequestHandle::finish_entering() const {
-  state_->finish_entering();
+std::optional<double> RequestHandle::try_enter(std::function<void()> on_answer) const {
+  const std::optional<Seconds> longest = state_->try_enter(std::move(on_answer));
+  return longest ? std::optional(longest->count()) : std::nullopt;
 }
 
 bool RequestHandle::try_join() const {
-  if (!state_ || !state_->try_join()) return false;
-  state_->note_shared();
-  return true;
+  return state_ && state_->try_join();
 }
 
 void RequestHandle::release(bool completed) const noexcept {
@@ -104,15 +99,21 @@ void RequestHandle::release(bool completed) const noexcept {
 }
 
 std::shared_ptr<void> RequestHandle::bind(bool is_for_this_thread) const {
-  return carry(state_, is_for_this_thread);
+  struct Binding {
+    Binding(std::shared_ptr<RequestState> its_request, bool is_for_this_thread)
+        : request(std::move(its_request)),
+          thread(*request),
+          carried(carry(request, is_for_this_thread)) {}
+
+    const std::shared_ptr<RequestState> request;
+    WorkingThread thread;
+    const std::shared_ptr<void> carried;
+  };
+  return std::make_shared<Binding>(state_, is_for_this_thread);
 }
 
 bool has_memory_limit() noexcept {
   return process_runtime().gate.has_limit();
-}
-
-std::uint64_t bytes_outside_requests() {
-  return process_runtime().gate.bytes_outside_requests();
 }
 
 std::optional<MemoryLimitError> refusal_in(std::string_view text) {

@@ -22,7 +22,7 @@ def name_of(error: Exception) -> str:
     return str(getattr(error, "reason", type(error).__name__))
 
 
-def send_all(serve: Callable[[Any], int], tasks: Sequence[Any]) -> dict[str, Any]:
+def send_all(serve: Callable[[Any], int], tasks: Sequence[Any], clients: int = CLIENTS) -> dict[str, Any]:
     """`serve` gives a digest of its output. Only what was served counts as throughput."""
     failures: list[str] = []
 
@@ -35,7 +35,7 @@ def send_all(serve: Callable[[Any], int], tasks: Sequence[Any]) -> dict[str, Any
             return None
 
     start = time.perf_counter()
-    with ThreadPoolExecutor(CLIENTS) as pool:
+    with ThreadPoolExecutor(clients) as pool:
         digests = list(pool.map(send, tasks))
     throughput = (len(tasks) - len(failures)) / (time.perf_counter() - start)
     return {"throughput": throughput, "failures": failures, "digests": digests}

@@ -1,4 +1,4 @@
-"""The summed PSS of a process group, seen from outside."""
+"""The summed PSS of a process group, without files, seen from outside."""
 
 import os
 import threading
@@ -34,7 +34,7 @@ class GroupMemory:
                 if os.getpgid(int(folder.name)) == self.group:
                     lines = (folder / "smaps_rollup").read_text().splitlines()[1:]
                     sizes = {name: int(size) << 10 for name, size, _ in map(str.split, lines)}
-                    self._others[folder] = sizes["Pss:"] - sizes["Anonymous:"]
+                    self._others[folder] = sizes["Pss:"] - sizes["Pss_File:"] - sizes["Anonymous:"]
 
     def _sample(self) -> int:
         total = 0

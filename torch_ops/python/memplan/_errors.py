@@ -4,7 +4,6 @@ from typing import Any, Literal
 
 import torch
 
-from memplan._garbage import collect_when_handled
 from memplan._library import native
 
 _OutOfMemoryError: Any = getattr(torch, "OutOfMemoryError", None) or torch.cuda.OutOfMemoryError
@@ -22,7 +21,6 @@ class MemoryLimitError(_OutOfMemoryError):
         super().__init__(*arguments)
         if found := native.refusal_in(str(self).encode(errors="replace")):
             _, self.reason, self.needed_bytes, self.available_bytes = found
-            collect_when_handled(self)
 
 
 def _drop_frames(error: BaseException) -> None:
@@ -50,5 +48,5 @@ def raise_if_refusal(error: BaseException) -> None:
 
 
 def can_serve() -> bool:
-    """For a liveness probe: false while other memory leaves no room for ordinary requests."""
+    """For a liveness probe: false once other memory has left no room for ordinary requests."""
     return native.can_serve()

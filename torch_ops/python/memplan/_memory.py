@@ -15,7 +15,7 @@ from memplan._declared import Options as Options
 from memplan._declared import Stats as Stats
 from memplan._explanation import Explanation, explanation_from
 from memplan._library import COMMAND, native
-from memplan._request import Request, follow_thread_pools
+from memplan._request import Request, follow_thread_pools, refuse_green_threads
 from memplan._sizes import given_sizes
 
 
@@ -53,6 +53,7 @@ class ModelMemory:
     def _adopt(self, memory: native.Memory, options: dict[str, Any]) -> None:
         self._native, self._options, self._is_enabled = memory, options, memory.is_enabled
         if memory.has_limits:
+            refuse_green_threads()
             follow_thread_pools()
 
     def __getstate__(self) -> dict[str, Any]:

@@ -2,113 +2,58 @@
 
 import functools
 import inspect
-import threading
+import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from types import AsyncGeneratorType, CoroutineType, GeneratorType, TracebackType
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from typing_extensions import Self
 
 from memplan import _waiting
 from memplan._capture import runs_eagerly
-from memplan._errors import raise_if_refusal
 from memplan._library import native
-from memplan._sizes import Sizes, sizes_of_call
+from memplan._sizes import Sizes, given_sizes, sizes_of_call
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_NO_SIZES = given_sizes("", ())
 
 
-class _Entry(NamedTuple):
-    """What one `with` has changed."""
-
-    thread: int
-    handle: native.Request
-    before: native.Request | None
-    forks: native.ForkBinding | None
-
-
-class Request:
+class Request(native.Scopes):
     """Use it with `with`, with `async with`, or as a decorator. Without a limit it does nothing.
 
     While it is open, entering it again on any thread joins it, and so does entering another request
     inside it. It ends when all have left.
     """
 
-    def __init__(self, memory: native.Memory, sizes: Sizes) -> None:
+    @runs_eagerly
+    def __init__(self, memory: native.Memory | None, sizes: Sizes) -> None:
+        """With no memory, it can only join the calling thread's request."""
+        super().__init__(memory, *sizes)
         self._memory, self._sizes = memory, sizes
-        self._handle: native.Request | None = None
-        self._opened: native.Request | None = None
-        self._entries: list[_Entry | None] = []
-
-    def _join(self) -> native.Request | None:
-        for handle in (self._handle, native.current_request()):
-            if handle is not None and handle.try_join():
-                return handle
-        return None
+        self._opened: native.Hold | None = None
 
     @runs_eagerly
-    def _acquire(self) -> native.Request | None:
-        handle = self._join()
-        if handle is None and (handle := native.make_request(self._memory, *self._sizes)):
-            handle.enter()
-        self._handle = handle
-        return handle
-
-    async def _acquire_later(self) -> native.Request | None:
-        handle = self._join()
-        if handle is None and (handle := native.make_request(self._memory, *self._sizes)):
-            await _waiting.enter(handle)
-        self._handle = handle
-        return handle
-
     def open(self) -> Self:
         """Waits until it may start, for a thread that will hand it on. close() must follow."""
         if self._opened is not None:
             raise RuntimeError("the request is open already")
-        self._opened = self._acquire()
+        hold = self._hold()
+        hold.enter()
+        self._opened = hold
         return self
 
     def close(self) -> None:
         """Undoes open(). Any thread may call it."""
-        handle, self._opened = self._opened, None
-        if handle is not None:
-            handle.release(True)
-
-    def _bind(self, handle: native.Request | None, follows_forks: bool) -> Self:
-        entry = None
-        if handle is not None:
-            forks = handle.bind_forks() if follows_forks else None
-            entry = _Entry(threading.get_ident(), handle, native.swap_request(handle), forks)
-        self._entries.append(entry)
-        return self
-
-    @runs_eagerly
-    def __enter__(self) -> Self:
-        return self._bind(self._acquire(), True)
-
-    @runs_eagerly
-    def __exit__(
-        self, kind: object, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        thread = threading.get_ident()
-        entries = self._entries[::-1]
-        entry = next((one for one in entries if one and one.thread == thread), entries[0])
-        self._entries.remove(entry)
-        if entry is None:
-            return
-        # A generator may end in another context than it began in, whose request must stay.
-        if (present := native.swap_request(entry.before)) is not entry.handle:
-            native.swap_request(present)
-        if entry.forks is not None:
-            entry.forks.undo()
-        entry.handle.release(error is None)
-        if error is not None:
-            raise_if_refusal(error)
+        hold, self._opened = self._opened, None
+        if hold is not None:
+            hold.release(True)
 
     async def __aenter__(self) -> Self:
-        # The loop's thread works for many requests in turn, so it carries none of them to forks.
-        return self._bind(await self._acquire_later(), False)
+        hold = self._hold()
+        await _waiting.enter(hold)
+        self._push(hold, False)
+        return self
 
     async def __aexit__(
         self, kind: object, error: BaseException | None, traceback: TracebackType | None
@@ -158,24 +103,23 @@ class Request:
 
     def _generate(self, inner: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
         """Only its own steps work for the request: between them the thread is its caller's."""
-        handle, completed = self._acquire(), False
         step: Callable[[Any], Any] = inner.send
         passed: list[Any] = [None]  # A list, so that no variable keeps a value alive.
+        self.open()
         try:
             while True:
-                try:
-                    passed.append(within(handle, step, passed.pop()))
-                except StopIteration as stop:
-                    completed = True
-                    return stop.value
+                with self:
+                    try:
+                        passed.append(step(passed.pop()))
+                    except StopIteration as stop:
+                        return stop.value
                 try:
                     passed.append((yield passed.pop()))
                     step = inner.send
                 except BaseException as error:
                     step, passed = inner.throw, [error]
         finally:
-            if handle is not None:
-                handle.release(completed)
+            self.close()
 
 
 def _relay(begin: Callable[..., tuple[Request | None, Any]]) -> Callable[..., Any]:
@@ -183,28 +127,25 @@ def _relay(begin: Callable[..., tuple[Request | None, Any]]) -> Callable[..., An
 
     async def relay(*inputs: Any, **named: Any) -> AsyncGenerator[Any, Any]:
         request, inner = begin(*inputs, **named)
-        handle, completed = request and await request._acquire_later(), False
+        request = request or Request(None, _NO_SIZES)
         step: Callable[[Any], Awaitable[Any]] = inner.asend
         passed: list[Any] = [None]
+        hold = request._hold()
+        await _waiting.enter(hold)
         try:
             while True:
-                before = native.swap_request(handle) if handle else None
-                try:
-                    passed.append(await step(passed.pop()))
-                except StopAsyncIteration:
-                    completed = True
-                    return
-                finally:
-                    if handle:
-                        native.swap_request(before)
+                async with request:
+                    try:
+                        passed.append(await step(passed.pop()))
+                    except StopAsyncIteration:
+                        return
                 try:
                     passed.append((yield passed.pop()))
                     step = inner.asend
                 except BaseException as error:
                     step, passed = inner.athrow, [error]
         finally:
-            if handle:
-                handle.release(completed)
+            hold.release(True)
 
     return relay
 
@@ -216,17 +157,6 @@ def is_lazy(function: object) -> bool:
         or inspect.iscoroutinefunction(function)
         or inspect.isasyncgenfunction(function)
     )
-
-
-def within(handle: native.Request | None, function: Any, /, *inputs: Any, **named: Any) -> Any:
-    before = native.swap_request(handle)
-    try:
-        return function(*inputs, **named)
-    except RuntimeError as error:
-        raise_if_refusal(error)
-        raise
-    finally:
-        native.swap_request(before)
 
 
 def as_requests(
@@ -259,8 +189,15 @@ def as_requests(
     return cast(_Function, functools.wraps(function)(wrapper))
 
 
+def _work_for(request: Request, function: Any, /, *inputs: Any, **named: Any) -> Any:
+    """It lets go before the future is done, so that whoever waits for that can end the request."""
+    with request:
+        request.close()
+        return function(*inputs, **named)
+
+
 def follow_thread_pools() -> None:
-    """Has work that a request submits to a ThreadPoolExecutor draw on that request.
+    """Has work that a request submits to a ThreadPoolExecutor hold that request until it is done.
 
     Otherwise it would queue as a new request, behind others, while its own request waits for it.
     """
@@ -271,9 +208,25 @@ def follow_thread_pools() -> None:
     @functools.wraps(plain)
     @runs_eagerly
     def submit(self: ThreadPoolExecutor, function: Any, /, *inputs: Any, **named: Any) -> Any:
-        if (handle := native.current_request()) is None:
+        if not native.has_request():
             return plain(self, function, *inputs, **named)
-        return plain(self, within, handle, function, *inputs, **named)
+        request = Request(None, _NO_SIZES).open()
+        future: Future[Any] = plain(self, _work_for, request, function, *inputs, **named)
+        future.add_done_callback(lambda _: request.close())  # It may be cancelled before it starts.
+        return future
 
     vars(submit)["_follows_requests"] = True
     ThreadPoolExecutor.submit = submit  # type: ignore[method-assign,assignment]
+
+
+def refuse_green_threads() -> None:
+    """A request that waited would stop its whole thread, and so the request that it waits for."""
+    gevent, eventlet = sys.modules.get("gevent.monkey"), sys.modules.get("eventlet.patcher")
+    if (gevent and gevent.is_module_patched("threading")) or (
+        eventlet and eventlet.is_monkey_patched("thread")
+    ):
+        raise RuntimeError(
+            "memory_limit and max_concurrent_runs need real threads, and gevent or eventlet has "
+            "replaced them. Use threads or asyncio, as with gunicorn's gthread worker, or call "
+            "patch_all(thread=False) and serve the model from gevent's thread pool"
+        )

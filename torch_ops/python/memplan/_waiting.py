@@ -2,49 +2,70 @@
 
 import asyncio
 import itertools
+import math
 import weakref
+from contextlib import suppress
 
 from memplan._library import native
 
 
+def _wake(future: asyncio.Future[None]) -> None:
+    if not future.done():
+        future.set_result(None)
+
+
 class _LoopWaits:
-    """One loop's requests that wait. Whichever thread makes room rings the bell."""
+    """One loop's requests that wait. Whichever thread makes room rings the bell.
+
+    Only the loop holds it, until it is closed. Then its requests leave the queue.
+    """
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.waiting: dict[int, tuple[native.Hold, asyncio.Future[None]]] = {}
         self.bell = native.Doorbell()
-        self.numbers = itertools.count()
-        self.futures: dict[int, asyncio.Future[None]] = {}
         loop.add_reader(self.bell.fileno(), self.wake_answered)
 
     def wake_answered(self) -> None:
         for number in self.bell.take_answered():
-            future = self.futures.pop(number, None)
-            if future is not None and not future.done():
-                future.set_result(None)
+            if number in self.waiting:
+                _wake(self.waiting[number][1])
+
+    def __del__(self) -> None:
+        for hold, _ in self.waiting.values():
+            hold.release(False)
 
 
-_waits: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _LoopWaits] = (
-    weakref.WeakKeyDictionary()
+_numbers = itertools.count()
+_waits: weakref.WeakValueDictionary[asyncio.AbstractEventLoop, _LoopWaits] = (
+    weakref.WeakValueDictionary()
 )
 
 
-async def enter(request: native.Request) -> None:
+async def enter(hold: native.Hold) -> None:
     """If it is cancelled, it leaves the queue, or gives back what it has just been granted."""
     loop = asyncio.get_running_loop()
     waits = _waits.get(loop) or _waits.setdefault(loop, _LoopWaits(loop))
-    number = next(waits.numbers)
+    bell, waiting, number = waits.bell, waits.waiting, next(_numbers)
+    del waits
     try:
-        if not request.enter_later(waits.bell, number):
-            future = waits.futures[number] = loop.create_future()
-            await future
-        request.finish_entering()
+        while (seconds := hold.try_enter(bell, number)) is not None:
+            future = loop.create_future()
+            waiting[number] = hold, future
+            timer = loop.call_later(seconds, _wake, future) if seconds < math.inf else None
+            try:
+                await future
+            finally:
+                if timer is not None:
+                    timer.cancel()
     except BaseException:
-        waits.futures.pop(number, None)
-        request.release(False)
+        hold.release(False)
         raise
+    finally:
+        waiting.pop(number, None)
 
 
 def wake_answered() -> None:
     """For a coroutine that has just made room. It saves the next one a turn of the loop."""
-    if (waits := _waits.get(asyncio.get_running_loop())) is not None and waits.futures:
-        waits.wake_answered()
+    with suppress(RuntimeError):  # One that is collected has no loop.
+        if (waits := _waits.get(asyncio.get_running_loop())) is not None and waits.waiting:
+            waits.wake_answered()

@@ -48,23 +48,11 @@ void let_python_run_during_waits();
 /// The request in the calling thread's context, or null. It needs no GIL.
 std::shared_ptr<detail::RequestState> request_of_context();
 
-/// Sets Python's error.
-void set_refusal(const MemoryLimitError& refusal);
+/// memplan.MemoryLimitError.
+py::object refusal_type();
 
 /// Null on a thread that is not Python's.
 PyThreadState* state_of_this_thread();
-
-/// Holds the GIL on a thread of Python's, whether or not that had it.
-class WithGil {
- public:
-  WithGil();
-  WithGil(const WithGil&) = delete;
-  WithGil& operator=(const WithGil&) = delete;
-  ~WithGil();
-
- private:
-  bool was_held_;
-};
 
 /// Lets go of the GIL while it lives. Unlike pybind11's, a daemon thread may hold one at exit.
 class WithoutGil {

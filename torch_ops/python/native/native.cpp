@@ -20,7 +20,7 @@ void translate(std::exception_ptr thrown) {
   try {
     if (thrown) std::rethrow_exception(thrown);
   } catch (const MemoryLimitError& error) {
-    set_refusal(error);
+    set_error(refusal_type(), error.what());
   } catch (const Error& error) {
     // If a signal ended a wait, its handler's exception is pending.
     if (Py_MakePendingCalls() == 0) set_error(PyExc_RuntimeError, error.what());
@@ -53,8 +53,8 @@ void fill(py::module_& module) {
 
 }  // namespace
 
-void set_refusal(const MemoryLimitError& refusal) {
-  set_error(py::module_::import("memplan._errors").attr("MemoryLimitError"), refusal.what());
+py::object refusal_type() {
+  return py::module_::import("memplan._errors").attr("MemoryLimitError");
 }
 
 }  // namespace memplan::python

@@ -1,4 +1,5 @@
 #include <sys/syscall.h>
+#include <torch/csrc/Exceptions.h>
 #include <unistd.h>
 
 #include <array>
@@ -47,26 +48,21 @@ bool run_signal_handlers() {
   return has_raised;
 }
 
-// LibTorch turns any other exception that leaves an operator into a plain RuntimeError.
+// LibTorch turns any other exception that leaves an operator into a plain RuntimeError. It asks
+// this one for its type once it has the GIL again.
+struct PythonRefusal final : torch::PyTorchError {
+  explicit PythonRefusal(const MemoryLimitError& refusal) { msg = refusal.what(); }
+  PyObject* python_type() override { return refusal_type().ptr(); }
+};
+
 void throw_as_python_error(const MemoryLimitError& refusal) {
-  if (state_of_this_thread() == nullptr) return;
-  const WithGil gil;
-  set_refusal(refusal);
-  throw py::error_already_set();
+  if (state_of_this_thread() != nullptr) throw PythonRefusal(refusal);
 }
 
 }  // namespace
 
 PyThreadState* state_of_this_thread() {
   return Py_IsInitialized() != 0 ? PyGILState_GetThisThreadState() : nullptr;
-}
-
-WithGil::WithGil() : was_held_(state_of_this_thread() == _PyThreadState_UncheckedGet()) {
-  if (!was_held_) take_gil(PyGILState_GetThisThreadState());
-}
-
-WithGil::~WithGil() {
-  if (!was_held_) PyEval_SaveThread();
 }
 
 void let_python_run_during_waits() {

@@ -1,9 +1,12 @@
-#include "admission/service_folder.h"
+#include "room/service_folder.h"
 
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <cerrno>
 #include <thread>
 #include <utility>
 
@@ -19,6 +22,9 @@ constexpr const char* records_name = "workers";
 // The last to leave locks the whole file while it removes the folder, which takes a moment.
 constexpr int max_joins = 100;
 constexpr std::chrono::milliseconds time_between_joins{1};
+
+// A program that closes all its files gets low numbers for the next, so it never gets one of these.
+constexpr rlim_t least_descriptor = 900;
 
 std::string folder_prefix() {
   return "memplan-" + std::to_string(geteuid()) + "-";
@@ -68,95 +74,103 @@ void remove_abandoned(const fs::path& place, const fs::path& own) {
 
 }  // namespace
 
-ServiceFolder::ServiceFolder(const std::string& identity, std::span<const fs::path> places) {
+ServiceFolder::ServiceFolder(std::string identity, std::vector<fs::path> places,
+                             std::size_t slot_bytes)
+    : identity_(std::move(identity)), places_(std::move(places)), slot_bytes_(slot_bytes) {
+  open();
+  leave();  // What an earlier service of this name left behind must not pass for this one's.
+  remove_abandoned(path_.parent_path(), path_);
+}
+
+// Returns 0, or the cause. The blocks are reserved now, so that no later write finds the disk full.
+int ServiceFolder::open_in(const fs::path& place) {
   std::uint64_t hash = 0;
-  for (const char byte : identity) mix(hash, static_cast<unsigned char>(byte));
+  for (const char byte : identity_) mix(hash, static_cast<unsigned char>(byte));
+  path_ = place / (folder_prefix() + std::to_string(hash));
+  if (mkdir(path_.c_str(), 0700) != 0 && errno != EEXIST) return errno;
+  if (fs::exists(path_) && !is_private_folder(path_)) return EACCES;
+  const int low = open_records(path_);
+  if (low < 0) return errno == ENOENT ? EAGAIN : errno;
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  file_ = fcntl(low, F_DUPFD_CLOEXEC, std::min(least_descriptor, files.rlim_cur / 2));
+  const bool is_full = file_ < 0 || (fallocate(file_, FALLOC_FL_KEEP_SIZE, 0,
+                                               static_cast<off_t>(max_slots * slot_bytes_)) != 0 &&
+                                     errno != EOPNOTSUPP);
+  const int cause = is_full ? errno : 0;
+  close(low);
+  inode_ = inode_of(file_);
+  if (is_full && file_ >= 0) close(std::exchange(file_, -1));
+  return cause;
+}
+
+// Only a place that no worker can ever use is passed over, or the workers might choose differently.
+void ServiceFolder::open() {
+  if (is_open()) close(file_);
+  file_ = -1;
   std::string tried;
-  for (const fs::path& place : places) {
-    path_ = place / (folder_prefix() + std::to_string(hash));
-    if (open()) {
-      leave();  // What an earlier service of this name left behind must not pass for this one's.
-      remove_abandoned(place, path_);
-      return;
-    }
-    tried += (tried.empty() ? "" : ", ") + place.string();
+  for (const fs::path& place : places_) {
+    const int cause = open_in(place);
+    if (cause == 0 || cause == EAGAIN) return;  // The last to leave may have just removed it.
+    tried += (tried.empty() ? "" : ", ") + place.string() + " (" +
+             std::generic_category().message(cause) + ")";
+    if (cause != EROFS && cause != EACCES && cause != EPERM && cause != ENOENT) break;
   }
   throw Error(
       "the processes of a service share their limits through a small folder, and none can be made "
       "in " +
       tried +
-      ". Set TMPDIR to a writable folder, or give memory_limit in bytes and max_concurrent_runs as "
-      "a number, which cover one process");
+      ". Make space there, or set TMPDIR to a writable folder. Or give memory_limit in bytes, "
+      "which "
+      "covers one process");
 }
 
-ServiceFolder::~ServiceFolder() {
-  leave();
-}
-
-// Writing a byte shows a full file system now.
-bool ServiceFolder::open() {
-  mkdir(path_.c_str(), 0700);
-  file_ = is_private_folder(path_) ? open_records(path_) : -1;
-  inode_ = inode_of(file_);
-  if (file_ >= 0 && (lseek(file_, 0, SEEK_END) > 0 || posix_fallocate(file_, 0, 1) == 0))
-    return true;
-  if (file_ >= 0) close(std::exchange(file_, -1));
-  return false;
+// If the program has closed the file, its number may be another file's by now.
+bool ServiceFolder::is_open() const {
+  return file_ >= 0 && inode_of(file_) == inode_;
 }
 
 bool ServiceFolder::is_current() const {
   struct stat status{};
-  return file_ >= 0 && inode_of(file_) == inode_ &&
-         stat((path_ / records_name).c_str(), &status) == 0 &&
+  return is_open() && stat((path_ / records_name).c_str(), &status) == 0 &&
+         status.st_uid == geteuid() &&
          std::pair<std::uint64_t, std::uint64_t>(status.st_dev, status.st_ino) == inode_;
 }
 
-std::optional<std::size_t> ServiceFolder::join() {
+std::size_t ServiceFolder::join() {
   for (int joins = 0; joins < max_joins; ++joins) {
     if (joins > 0) std::this_thread::sleep_for(time_between_joins);
-    if (!is_current()) {
-      // If the program has closed the file, its number may be another file's by now.
-      if (file_ >= 0 && inode_of(file_) == inode_) close(file_);
-      if (!open()) continue;
-    }
+    if (!is_current()) open();
     std::size_t slot = 0;
-    while (slot < max_slots && !try_claim(slot)) ++slot;
+    while (slot < max_slots && !try_lock(file_, lock_on(slot, F_WRLCK))) ++slot;
     if (slot < max_slots && is_current()) return slot;
   }
-  return {};
+  throw Error("a service has at most " + std::to_string(max_slots) + " workers. End some");
 }
 
 void ServiceFolder::leave() noexcept try {
-  if (file_ < 0 || inode_of(file_) != inode_) return;
+  if (!is_open()) return;
   std::error_code ignored;
   if (is_current() && try_lock(file_, lock_on(0, F_WRLCK, 0))) fs::remove_all(path_, ignored);
   close(std::exchange(file_, -1));
 } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the next service removes it.
 }
 
-std::size_t ServiceFolder::read(std::span<WorkerRecord> records) {
-  const ssize_t bytes = pread(file_, records.data(), records.size_bytes(), 0);
-  return std::max<ssize_t>(bytes, 0) / sizeof(WorkerRecord);
+std::size_t ServiceFolder::read(std::span<std::byte> slots) const {
+  return std::max<ssize_t>(pread(file_, slots.data(), slots.size(), 0), 0) / slot_bytes_;
 }
 
 // A write that fails is damage like any other.
-void ServiceFolder::write(std::size_t slot, const WorkerRecord& record) {
+void ServiceFolder::write(std::size_t slot, std::span<const std::byte> content) const {
+  if (!is_open()) return;
   [[maybe_unused]] const ssize_t written =
-      pwrite(file_, &record, sizeof record, static_cast<off_t>(slot * sizeof record));
+      pwrite(file_, content.data(), content.size(), static_cast<off_t>(slot * slot_bytes_));
 }
 
 std::optional<int> ServiceFolder::holder_of(std::size_t slot) const {
   flock lock = lock_on(slot, F_WRLCK);
   if (fcntl(file_, F_GETLK, &lock) != 0) return 0;
   return lock.l_type == F_UNLCK ? std::nullopt : std::optional(lock.l_pid);
-}
-
-bool ServiceFolder::try_claim(std::size_t slot) const {
-  return try_lock(file_, lock_on(slot, F_WRLCK));
-}
-
-void ServiceFolder::release(std::size_t slot) const {
-  try_lock(file_, lock_on(slot, F_UNLCK));
 }
 
 }  // namespace memplan::detail

@@ -1,4 +1,4 @@
-#include "admission/limits.h"
+#include "room/limits.h"
 
 #include <sys/stat.h>
 #include <unistd.h>
@@ -52,51 +52,54 @@ Limits::Limits(const Options& options, System& system) : max_wait(options.max_wa
     throw Error("max_wait_seconds is " + std::to_string(options.max_wait_seconds) +
                 ", but must be at least 0");
   }
-  std::optional<std::uint64_t> given_size;
   if (const auto text = text_of(options.container_memory)) {
     given_size = std::min(positive_count("container_memory", *text), max_limit_bytes);
   }
   if (const auto text = text_of(options.memory_limit); text && text->ends_with('%')) {
-    const auto size = static_cast<double>(given_size.value_or(system.memory_bytes()));
-    memory_bytes = static_cast<std::uint64_t>(std::ceil(share_from(*text) * size));
-    is_share = true;
+    share = share_from(*text);
+    memory_bytes = share_of(system.memory_bytes());
   } else if (text) {
     memory_bytes = std::min(positive_count("memory_limit", *text), max_limit_bytes);
   }
   if (const auto text = text_of(options.max_concurrent_runs); text == "auto") {
-    cores_to_fill = system.usable_cores();
+    turns = Turns::automatic;
   } else if (text) {
+    turns = Turns::counted;
     concurrent_runs = positive_count("max_concurrent_runs", *text);
+  } else if (!boost::trim_copy(options.max_concurrent_runs.text).empty()) {
+    turns = Turns::off;
   }
   if (const auto text = text_of(options.kernel_cache); text == "auto") {
     takes_stored_kernel_cache = true;
   } else if (text) {
     kernel_cache = std::min<std::uint64_t>(parse_count("kernel_cache", *text), INT_MAX);
   }
-  if (is_share || cores_to_fill) find_service(options.service, given_size, system.container());
+  if (share || turns == Turns::automatic) find_service(options.service, system.container());
 }
 
-// A cgroup that is larger than the size given holds more than this service, so it is not the one.
-void Limits::find_service(const std::string& name, std::optional<std::uint64_t> given_size,
-                          const Container& container) {
-  is_share_of_machine = is_share && !given_size && !container.memory_bytes;
-  service_scope.root = container.root;
-  if (container.memory_bytes && *container.memory_bytes <= given_size.value_or(UINT64_MAX)) {
-    service_scope.cgroup = container.memory_cgroup;
-  }
-  if (!name.empty()) {
-    service_identity = "name " + name;
-    return;
-  }
-  service_scope.process_group = getpgrp();
-  service_identity = service_scope.cgroup ? "cgroup " + inode_name_of(*service_scope.cgroup)
-                                          : "group " + std::to_string(getpgrp()) + " in " +
-                                                inode_name_of(container.root / "proc/self/ns/pid");
+std::uint64_t Limits::share_of(std::uint64_t container_bytes) const {
+  const auto size = static_cast<double>(given_size.value_or(container_bytes));
+  return static_cast<std::uint64_t>(std::ceil(share.value_or(1) * size));
 }
 
-std::uint64_t Limits::max_runs(int threads) const {
-  if (!cores_to_fill) return concurrent_runs.value_or(0);
-  return static_cast<std::uint64_t>(std::ceil(*cores_to_fill / std::max(threads, 1)));
+std::optional<std::filesystem::path> Limits::cgroup_in(const Container& container) const {
+  if (!container.memory_bytes || *container.memory_bytes > given_size.value_or(UINT64_MAX))
+    return {};
+  return container.memory_cgroup;
+}
+
+// Containers may share a /dev/shm, as in a pod, and each has a limit of its own whatever its name.
+void Limits::find_service(const std::string& name, const Container& container) {
+  is_share_of_machine = share && !given_size && !container.memory_bytes;
+  if (name.empty()) process_group = getpgrp();
+  std::string identity = "name " + name;
+  if (const auto cgroup = cgroup_in(container)) {
+    identity += " in cgroup " + inode_name_of(*cgroup);
+  } else if (process_group) {
+    identity += " in group " + std::to_string(*process_group) + " of " +
+                inode_name_of(container.root / "proc/self/ns/pid");
+  }
+  service_identity = identity;
 }
 
 }  // namespace memplan::detail

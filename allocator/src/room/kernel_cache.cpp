@@ -1,4 +1,4 @@
-#include "admission/kernel_cache.h"
+#include "room/kernel_cache.h"
 
 #include <algorithm>
 #include <cstdlib>

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "admission/limits.h"
 #include "base/log.h"
+#include "room/limits.h"
 
 namespace memplan::detail {
 

@@ -17,15 +17,19 @@ struct ServiceScope {
 };
 
 /// A process that publishes its own memory.
-struct Worker {
+struct MeasuredWorker {
   int process = 0;
   /// Set if it has stopped publishing, or cannot be seen: what its record last said.
   std::optional<std::uint64_t> published_bytes;
 };
 
 /// What the kernel would kill the service for, less the anonymous memory of its workers. That
-/// leaves other processes and mapped files, and takes off the pages that workers share, so it may
-/// be negative. It changes slowly, and takes milliseconds to measure.
-std::int64_t measure_rest(const ServiceScope& scope, std::span<const Worker> workers);
+/// leaves other processes and shared memory, and takes off the pages that workers share, so it may
+/// be negative. It changes slowly, and may take milliseconds to measure.
+struct Rest {
+  std::int64_t bytes = 0;
+  std::uint64_t dirty_bytes = 0;  ///< As in Charge.
+};
+Rest measure_rest(const ServiceScope& scope, std::span<const MeasuredWorker> workers);
 
 }  // namespace memplan::detail

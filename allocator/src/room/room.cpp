@@ -1,0 +1,209 @@
+#include "room/room.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "base/log.h"
+#include "memplan/error.h"
+
+namespace memplan::detail {
+namespace {
+
+// One part in this many of the room is leeway.
+constexpr std::uint64_t leeway_share = 16;
+// A worker that has died keeps its lease until the next check.
+constexpr Seconds check_interval{0.02};
+// A measurement stands for this long. The service's is repeated as often, if that costs little.
+constexpr Seconds measuring_interval{0.1};
+// Measuring takes at most one part in this many of a core: as a rule, and when it is done closely.
+constexpr double measuring_share = 100;
+constexpr double close_measuring_share = 4;
+constexpr std::uint64_t dirty_bytes_worth_writing = 4 << 20;
+
+}  // namespace
+
+bool Room::join(const Limits& limits, std::vector<std::filesystem::path> places) {
+  if (!limits.service_identity || (lease_ && identity_ == limits.service_identity)) return false;
+  auto joined = std::make_shared<RoomLease>(*limits.service_identity, std::move(places));
+  joined->service.check();
+  if (lease_) lease_->service.leave();
+  lease_ = std::move(joined);
+  identity_ = *limits.service_identity;
+  return true;
+}
+
+bool Room::set_limits(const Limits* of_process, const Limits* of_service) {
+  const auto before = std::pair(process_limit_, share_ ? share_->memory_bytes : std::nullopt);
+  process_limit_ = of_process != nullptr ? of_process->memory_bytes : std::nullopt;
+  share_ = of_service != nullptr ? std::optional(*of_service) : std::nullopt;
+  const auto service_limit = share_ ? share_->memory_bytes : std::nullopt;
+  if (lease_ && (!lease_->limit || before.second != service_limit)) lease_->limit = service_limit;
+  if (before == std::pair(process_limit_, service_limit)) return false;
+  if (!has_limit()) pool_ceiling.store(boundless_bytes, std::memory_order_relaxed);
+  best_ = 0;
+  return true;
+}
+
+const RoomLease::Others& Room::others() const {
+  static constexpr RoomLease::Others nobody;
+  return lease_ ? lease_->others() : nobody;
+}
+
+Needs Room::needs() const {
+  return needs_(others().first ? others().first->needs.first_since : Seconds::max());
+}
+
+std::uint64_t Room::process_room() const {
+  if (!process_limit_) return boundless_bytes;
+  return less(*process_limit_ + inherited_bytes,
+              meter.outside_bytes() + margin_of(*process_limit_, 1));
+}
+
+std::uint64_t Room::open_bytes() const {
+  return std::min(process_room(), lease_ ? lease_->whole_room() : boundless_bytes);
+}
+
+std::uint64_t Room::limit_bytes() const {
+  return is_service_limit() ? lease_->limit.value_or(0) : process_limit_.value_or(0);
+}
+
+Supply Room::supply(std::uint64_t claimed) const {
+  if (!has_limit()) return {.used = meter.used_bytes()};
+  Supply supply{.room = process_room(),
+                .used = meter.used_bytes(),
+                .leeway = best_ / leeway_share,
+                .may_return = less(best_, open_bytes())};
+  if (lease_) lease_->restrict(supply, claimed);
+  return supply;
+}
+
+void Room::lease_for(const std::function<void()>& decide) {
+  const Seconds now = system_.now();
+  if (lease_) lease_->own.outside = meter.outside_bytes();
+  if (lease_) lease_->extend(needs(), now);
+  decide();
+  if (lease_) lease_->settle(needs(), now);
+}
+
+// A block that the pool has just served is in `used` twice, so that must not lift it past the room.
+void Room::set_ceiling(const Supply& supply, std::uint64_t beside_pool) {
+  beside_pool_ = beside_pool;
+  const std::uint64_t most =
+      std::max(less(supply.room, beside_pool), std::min(supply.used, supply.room));
+  pool_ceiling.store(less(most, meter.unpooled()), std::memory_order_relaxed);
+}
+
+void Room::give_back(Lock& lock) {
+  const Needs present = needs();
+  if (lease_) lease_->cut(present);
+  if (!has_limit()) return lease_ ? lease_->publish(present, system_.now()) : void();
+  set_ceiling(supply(present.claimed), beside_pool_);
+  lock.unlock();
+  pool_.shrink_to(pool_ceiling.load(std::memory_order_relaxed));
+  lock.lock();
+  const std::uint64_t resident = meter.resident_bytes(lock);
+  if (!lease_) return;
+  lease_->own.resident = resident;
+  lease_->publish(needs(), system_.now());
+  if (lease_->is_current()) service_peak_ = std::max(service_peak_, lease_->service_bytes());
+}
+
+void Room::note_figures() {
+  if (lease_) {
+    lease_->own.outside = meter.outside_bytes();
+    lease_->look(needs(), system_.now());
+  }
+  if (share_ && !lease_->is_current()) return;
+  // A worker that starts during a spike learns from the others that it is one.
+  best_ = std::max(best_ == 0 ? std::min(others().best_room, process_room()) : best_, open_bytes());
+  if (share_) lease_->own.best_room = best_;
+}
+
+void Room::check_service(Lock& lock, bool must_measure) {
+  const Seconds now = system_.now();
+  const std::shared_ptr<RoomLease> lease = lease_;
+  if (!lease || (!must_measure && now < next_check_ && (!share_ || lease->is_current()))) return;
+  next_check_ = now + check_interval;
+  try {
+    lease->own.process = getpid();
+    lease->service.check();
+  } catch (const Error& error) {
+    const Unlocked unlocked(lock);
+    Log({}).warn(std::string(error.what()) + ". Until then, this worker refuses its requests");
+  }
+  lease->look(needs(), now);
+  if (!share_ || (!must_measure && now < next_rest_ && lease->is_current())) return;
+
+  const Limits limits = *share_;
+  const std::vector<MeasuredWorker> workers = lease->workers(now);
+  const std::uint64_t members = lease->others().members;
+  lock.unlock();
+  const Seconds cpu_time = system_.cpu_time_of(system_.thread_id());
+  const Container container = system_.container();
+  const Rest rest =
+      measure_rest({container.root, limits.cgroup_in(container), limits.process_group}, workers);
+  const std::uint64_t size = system_.memory_bytes();
+  pool_.set_memory_bytes(size);
+  const Seconds cost = system_.cpu_time_of(system_.thread_id()) - cpu_time;
+  lock.lock();
+  next_rest_ = now + std::max(measuring_interval, measuring_share * cost);
+  dirty_ = rest.dirty_bytes;
+  lease->note_rest(rest.bytes, members);
+  // The container's limit may be changed while it runs.
+  if (!share_ || lease->limit == share_->share_of(size)) return;
+  lease->limit = share_->share_of(size);
+  lease->look(needs(), now);
+  accept_as_lasting();
+}
+
+void Room::look(Lock& lock, bool closely) {
+  if (has_limit()) {
+    const Needs present = needs();
+    const bool is_short =
+        present.for_first > 0 || others().first || open_bytes() <= present.claimed;
+    is_short&& meter.is_worth_trimming(system_.now())
+        ? meter.trim(lock)
+        : meter.look(lock, closely ? close_measuring_share : measuring_share);
+  }
+  check_service(lock, false);
+  note_figures();
+  give_back(lock);
+}
+
+void Room::measure(Lock& lock) {
+  if (has_limit()) meter.trim(lock);
+  check_service(lock, true);
+  if (dirty_ >= dirty_bytes_worth_writing) {
+    lock.unlock();
+    system_.write_dirty_pages();
+    lock.lock();
+    check_service(lock, true);
+  }
+  note_figures();
+  give_back(lock);
+}
+
+void Room::make_sure(Lock& lock) {
+  if (is_sure(system_.now())) return;
+  measure(lock);
+  made_sure_at_ = system_.now();
+}
+
+// What the process has grown by since may be a spike that malloc has kept.
+bool Room::is_sure(Seconds now) const {
+  return now < made_sure_at_ + measuring_interval && !meter.has_grown() &&
+         (!share_ || lease_->is_current());
+}
+
+void Room::describe(Stats& stats) const {
+  if (lease_) stats.service_workers = 1 + others().workers;
+  if (!has_limit()) return;
+  stats.limit_bytes = limit_bytes();
+  stats.headroom_bytes = less(open_bytes(), others().leased - others().spare + meter.used_bytes());
+  if (!share_) return;
+  stats.service_bytes = lease_->service_bytes();
+  stats.service_peak_bytes = std::max(service_peak_, stats.service_bytes);
+}
+
+}  // namespace memplan::detail

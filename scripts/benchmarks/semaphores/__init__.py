@@ -1,0 +1,1 @@
+"""Pretrained services whose only option is the limit, beside tcmalloc behind semaphores."""

@@ -1,0 +1,16 @@
+"""The embeddings load as a WSGI application. The variable ARM names its arm."""
+
+import json
+import os
+from typing import Any
+
+from benchmarks.semaphores.loads import LOADS
+from benchmarks.semaphores.service import start
+
+serve = start(LOADS["embeddings"], os.environ["ARM"], workers=int(os.environ["WEB_CONCURRENCY"]))
+
+
+def app(request: dict[str, Any], respond: Any) -> list[bytes]:
+    digest = serve(*json.load(request["wsgi.input"]))
+    respond("200 OK", [])
+    return [str(digest).encode()]
