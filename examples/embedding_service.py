@@ -27,7 +27,7 @@ torch.set_num_threads(1)  # Each worker has a core, and OpenMP's threads would n
 name = os.environ.get("MODEL", "sentence-transformers/all-MiniLM-L6-v2")
 model = SentenceTransformer(name, device="cpu")
 
-memplan.enable(model, memory_limit="80%", max_concurrent_runs="auto", max_wait_seconds=30)
+memplan.enable(model, memory_limit="80%", max_wait_seconds=30)
 memory = cast(memplan.ModelMemory, memplan.memory_of(model))
 
 

@@ -27,7 +27,7 @@ name = os.environ.get("MODEL", "facebook/detr-resnet-50")
 processor = transformers.AutoImageProcessor.from_pretrained(name)
 model = transformers.AutoModelForObjectDetection.from_pretrained(name)
 
-memplan.enable(model, memory_limit="80%", max_concurrent_runs="auto", max_wait_seconds=30)
+memplan.enable(model, memory_limit="80%", max_wait_seconds=30)
 memory = cast(memplan.ModelMemory, memplan.memory_of(model))
 
 

@@ -24,7 +24,8 @@ MEMPLAN_OPTION(bool, huge_pages, true)
 MEMPLAN_OPTION(Setting, memory_limit, {})
 /// A request that has waited this long in all is refused. With 0, none waits.
 MEMPLAN_OPTION(double, max_wait_seconds, std::numeric_limits<double>::infinity())
-/// Further runs of this model wait, in order of arrival. "auto" suits the usable cores.
+/// Further runs of this model wait, in order of arrival. "auto" suits the usable cores, and is the
+/// default under a memory_limit.
 MEMPLAN_OPTION(Setting, max_concurrent_runs, {})
 /// The most kernels that oneDNN keeps, in the whole process. It must be set before their first use.
 /// "auto" takes what loaded or embedded plans recorded.
