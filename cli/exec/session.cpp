@@ -39,10 +39,8 @@ Variables ExecSession::added_to(Variables variables) const {
   std::string& preloads =
       variables.try_emplace("LD_PRELOAD", inherited("LD_PRELOAD")).first->second;
   preloads = preloading(preload_library(), preloads);
-  if (const auto package = python_package()) {
-    const std::string others = inherited("PYTHONPATH");
-    variables["PYTHONPATH"] = (*package / "_site").string() + (others.empty() ? "" : ":" + others);
-  }
+  if (const auto package = python_package())
+    variables[detail::exec_site_variable] = *package / "_site";
   variables[detail::exec_report_variable] = folder_.path();
   return variables;
 }

@@ -1,5 +1,6 @@
 memplan_add_test(admission_test
-  SOURCES history_test.cpp limit_test.cpp request_test.cpp service_test.cpp turns_test.cpp
+  SOURCES history_test.cpp limit_test.cpp request_test.cpp service_test.cpp spill_test.cpp
+    turns_test.cpp
   LIBRARIES memplan_layer_run)
 target_compile_definitions(admission_test PRIVATE MEMPLAN_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
 
@@ -9,7 +10,8 @@ if(NOT MEMPLAN_SANITIZE)
     LIBRARIES memplan_layer_admission)
   target_compile_options(queue_test PRIVATE -O2)
   # It forks with threads, which sanitizers forbid.
-  memplan_add_test(workers_test SOURCES workers_test.cpp LIBRARIES memplan_layer_run)
+  memplan_add_test(workers_test SOURCES spill_process_test.cpp workers_test.cpp
+    LIBRARIES memplan_layer_run)
 endif()
 
 add_executable(queue_benchmark EXCLUDE_FROM_ALL ../benchmarks/queue_benchmark.cpp)

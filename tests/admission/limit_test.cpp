@@ -269,9 +269,8 @@ TEST_F(Limit, ItGivesTurnsForTheCoresUnlessThoseAreOffAndRefusesNoneForThem) {
   EXPECT_EQ(waits_of_a_crowd({.memory_limit = "300M"}), 2);
 }
 
-TEST_F(Limit, TensorsOutsideRunsAreStoppedFromTheFirstRequestOn) {
+TEST_F(Limit, TensorsOutsideRunsAreStopped) {
   const auto model = make_model({.memory_limit = "300M"});
-  EXPECT_TRUE(Block(400 * mb).check_and_free());
   OpenRun(*model, 2).finish();
   EXPECT_EQ(refusal_of([] { Block(400 * mb); }).reason, Reason::too_large);
   const Block held(150 * mb);

@@ -24,7 +24,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* bytes, std::size_t siz
   FuzzedDataProvider data(bytes, size);
   const auto draw = [&]() -> unsigned { return data.ConsumeIntegral<std::uint8_t>(); };
   Sandbox sandbox;
-  Traffic traffic(sandbox);
+  Traffic traffic(sandbox, data.ConsumeBool());
   for (int request = 0; request < max_requests && data.remaining_bytes() > 0; ++request) {
     // Never a background thread, so that an input always does the same.
     sandbox.system.fail(draw() | FakeSystem::threads, 1);

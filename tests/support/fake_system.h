@@ -26,7 +26,9 @@ class FakeSystem final : public detail::System {
     fences = 8,
     threads = 16,
     moves = 32,
-    all = 63
+    files = 64,
+    writes = 128,
+    all = 255
   };
   static constexpr std::uint64_t room = std::uint64_t{4} << 30;
 
@@ -75,6 +77,8 @@ class FakeSystem final : public detail::System {
   detail::Container mock_container{.memory_bytes = room, .root = "/nonexistent"};
   std::vector<std::filesystem::path> places = {std::filesystem::temp_directory_path()};
   Accuracy its_accuracy;
+  std::uint64_t disk_bytes = UINT64_MAX;
+  std::atomic<std::uint64_t> file_bytes{0};
 
   std::uint64_t page_bytes() override { return page_bytes_; }
   std::uint64_t memory_bytes() override { return mock_container.memory_bytes.value_or(room); }
@@ -87,7 +91,7 @@ class FakeSystem final : public detail::System {
     if (!tells_memory.load(relaxed)) return 0;
     return outside_bytes.load(relaxed) + free_heap_bytes.load(relaxed) + pool_bytes();
   }
-  std::uint64_t resident_bytes() override { return anonymous_bytes(); }
+  std::uint64_t resident_bytes() override { return anonymous_bytes() + file_bytes.load(relaxed); }
   Mappings mappings_except(const std::function<bool(const void*)>& /*is_skipped*/) override {
     return {outside_bytes.load(relaxed) + free_heap_bytes.load(relaxed)};
   }
@@ -142,6 +146,27 @@ class FakeSystem final : public detail::System {
   void trim_thread_caches() override {
     on_call();
     outside_bytes.fetch_sub(std::exchange(thread_cache_bytes, 0), relaxed);
+  }
+
+  std::vector<std::filesystem::path> disk_places() override { return real_.disk_places(); }
+  bool is_in_memory(const std::filesystem::path& folder) override {
+    return real_.is_in_memory(folder);
+  }
+  std::byte* map_file(const std::filesystem::path& folder, std::uint64_t size) override {
+    if (!folder.empty() && (fails(files) || file_bytes.load(relaxed) + size > disk_bytes))
+      return errno = ENOSPC, nullptr;
+    file_bytes.fetch_add(size, relaxed);
+    return real_.map_file(folder, size);
+  }
+  void unmap_file(std::byte* at, std::uint64_t size) override {
+    file_bytes.fetch_sub(size, relaxed);
+    real_.unmap_file(at, size);
+  }
+  void replace_file(std::byte* at, std::byte* with, std::uint64_t size) override {
+    real_.replace_file(at, with, size);
+  }
+  int write_out(std::byte* at, std::uint64_t size) override {
+    return fails(writes) ? EIO : real_.write_out(at, size);
   }
 
   void prefer_small_pages(std::byte* at, std::uint64_t size) override { advise(at, size, small); }

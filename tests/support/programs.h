@@ -65,13 +65,17 @@ inline detail::RunShape request_of() {
 
 /// Runs a program as one request. Blocks that it does not free go to `kept`. False on an overlap.
 inline bool serve(detail::ModelState& model, const Program& program, std::vector<Block>& kept,
-                  const InputShape& shape = {}) {
+                  const InputShape& shape = {}, bool may_be_refused = false) {
   bool intact = true;
   std::map<int, Block> live;
   const auto run = model.open(detail::RunShape(shape, 1));
   for (const Action& action : program) {
     if (action.kind == Action::allocate) {
-      live.emplace(action.id, action.size);
+      try {
+        live.emplace(action.id, action.size);
+      } catch (const MemoryLimitError&) {
+        if (!may_be_refused) throw;
+      }
     } else if (const auto entry = live.extract(action.id)) {
       const auto free = [&] { intact &= entry.mapped().check_and_free(); };
       action.kind == Action::free ? free() : std::thread(free).join();

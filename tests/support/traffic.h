@@ -16,7 +16,8 @@ class Traffic {
   static constexpr std::uint64_t max_request_bytes = 24 << 20;
   static constexpr std::uint64_t max_kept_bytes = 8 << 20;
 
-  explicit Traffic(Sandbox& sandbox) : sandbox_(sandbox) {}
+  /// With `spills`, the larger requests do not fit in memory.
+  explicit Traffic(Sandbox& sandbox, bool spills = false) : sandbox_(sandbox), spills_(spills) {}
 
   /// `draw` gives the choices. Returns null, or what went wrong. Thread-safe.
   template <class Draw>
@@ -27,8 +28,13 @@ class Traffic {
     if (draw() % 4 == 0) depart(program, draw);
     std::vector<Block> kept;
     detail::ModelState& model = *models_.at(draw() % 4 == 0 ? 1 : 0);
-    if (!serve(model, program, kept, shape_of(1000 << shape)) || !keep(kept, draw() % 16 == 0)) {
+    if (!serve(model, program, kept, shape_of(1000 << shape), spills_) ||
+        !keep(kept, draw() % 16 == 0)) {
       return "a tensor changed";
+    }
+    if (spills_ && draw() % 4 == 0) {
+      sandbox_.runtime.gate.spill().cache_budget = 0;
+      sandbox_.runtime.gate.spill().evict();
     }
     if (draw() % 2 == 0) model.store().wait();
     if (draw() % 16 == 0) sandbox_.idle(draw() % 8);
@@ -44,6 +50,7 @@ class Traffic {
     if (!free_all(rest)) return "a tensor changed";
     sandbox_.pool.trim();
     if (sandbox_.pool.usage().used_bytes > 0) return "bytes are still in use";
+    if (sandbox_.system.file_bytes > 0 || stats().spilled_bytes > 0) return "files are left";
     return sandbox_.system.mapped_bytes() > 0 ? "pages are still mapped" : nullptr;
   }
 
@@ -77,9 +84,16 @@ class Traffic {
     return free_all(dropped);
   }
 
+  std::shared_ptr<detail::ModelState> make_first_model() {
+    if (!spills_) return make_model({.log_level = "off"});
+    sandbox_.system.outside_bytes = 1 << 20;
+    return make_model({.log_level = "off", .memory_limit = "12M", .max_wait_seconds = 0, .service = std::to_string(getpid()), .spill = "24M"});
+  }
+
   Sandbox& sandbox_;
+  const bool spills_;
   const std::array<std::shared_ptr<detail::ModelState>, 2> models_ = {
-      make_model({.log_level = "off"}), make_model({.pool_budget = 16 << 20, .log_level = "off"})};
+      make_first_model(), make_model({.pool_budget = 16 << 20, .log_level = "off", .max_wait_seconds = 0})};
   std::mutex mutex_;
   std::deque<Block> kept_;
   std::uint64_t kept_bytes_ = 0;

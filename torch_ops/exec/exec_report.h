@@ -16,6 +16,10 @@ namespace memplan::detail {
 
 inline constexpr const char* exec_report_variable = "MEMPLAN_EXEC_REPORT";
 inline constexpr const char* exec_requests_variable = "MEMPLAN_EXEC_REQUESTS";
+/// The folder with the sitecustomize.py that starts memplan in Python.
+inline constexpr const char* exec_site_variable = "MEMPLAN_EXEC_SITE";
+/// What tensors outside any model count for, and the requests that --request names.
+inline constexpr const char* name_of_process = "program";
 inline constexpr const char* exec_events_file = "/events";
 
 // A line starts with one of these.

@@ -97,6 +97,19 @@ bool is_expected_libtorch(const char* c10) {
 }
 #endif
 
+// Python imports only the first sitecustomize on its path, and memplan's imports the next. So it is
+// put first anew in each process, whatever a launcher has done to the path.
+[[gnu::constructor]] void lead_python_path() {
+  const char* const own = std::getenv(exec_site_variable);
+  const char* const path = std::getenv("PYTHONPATH");
+  const bool has_others = path != nullptr && *path != '\0';
+  if (own == nullptr || (has_others && std::strstr(path, own) == path)) return;
+  char* both = nullptr;
+  if (asprintf(&both, "%s%s%s", own, has_others ? ":" : "", has_others ? path : "") < 0) return;
+  setenv("PYTHONPATH", both, 1);
+  std::free(both);
+}
+
 void attach(GetAllocator original) {
   const char* const c10 = file_of(reinterpret_cast<void*>(original));
   if (!is_expected_libtorch(c10)) {

@@ -19,6 +19,14 @@ MEMPLAN_API bool has_memory_limit() noexcept;
 /// The refusal that the text of an error holds, or that it stands for.
 MEMPLAN_API std::optional<MemoryLimitError> refusal_in(std::string_view text);
 
+/// The calling thread's latest, since its request or run began.
+MEMPLAN_API std::optional<MemoryLimitError> latest_refusal();
+
+/// Memory for a host's own array of at least a page, which the limit treats as a tensor. Null if it
+/// is refused.
+MEMPLAN_API void* allocate_array(std::size_t size, bool is_zeroed) noexcept;
+MEMPLAN_API void free_array(void* array) noexcept;
+
 MEMPLAN_API bool thread_has_run() noexcept;
 /// Of the calling thread's innermost run.
 MEMPLAN_API bool run_is_traced() noexcept;

@@ -39,3 +39,8 @@ MEMPLAN_OPTION(std::string, service, {})
 /// A call that needs more than this many bytes is served in parts, along its batch dimension.
 /// "auto" chooses the size. The batch's rows must not depend on each other.
 MEMPLAN_OPTION(Setting, split_batches, {})
+/// The most bytes that a service keeps on disk. A tensor that would be refused is then backed by a
+/// file. With no memory_limit, it implies "80%". The smallest among models counts.
+MEMPLAN_OPTION(Setting, spill, {})
+/// Where those files are. By default it is the first of $TMPDIR, /var/tmp and /tmp on a disk.
+MEMPLAN_OPTION(std::string, spill_folder, {})

@@ -37,3 +37,7 @@ MEMPLAN_STAT(std::uint64_t, service_workers, gauge, "The processes that share it
 MEMPLAN_STAT(std::uint64_t, service_bytes, gauge, "What counts against a share, or 0")
 MEMPLAN_STAT(std::uint64_t, service_peak_bytes, gauge,
              "The most of that which this process has seen")
+
+MEMPLAN_STAT(std::uint64_t, spilled_bytes, gauge, "Of the process's tensors that files back")
+MEMPLAN_STAT(std::uint64_t, spill_peak_bytes, gauge, "The most that they have been")
+MEMPLAN_STAT(std::uint64_t, spilled_tensors, counter, "Tensors that the process has put in files")

@@ -21,6 +21,9 @@ constexpr std::uint64_t min_bytes_to_queue = 1 << 20;
 // Threads keep MKL's buffers until the process has grown by one part in this many of the room.
 constexpr std::uint64_t caches_share = 8;
 
+// Where tensors can spill, those outside requests leave one part in this many of the room to malloc.
+constexpr std::uint64_t malloc_share = 8;
+
 // How often the gate's thread looks: while it measures a heap or waits for another worker, which
 // cannot wake it; while there are requests or pages to spare; and otherwise.
 constexpr Seconds close_interval{0.002};
@@ -100,6 +103,13 @@ void Gate::apply_limits() {
     }
     return found;
   };
+  room_.spilling.reset();
+  for (const Account* account : accounts_) {
+    const Limits& limits = account->limits;
+    if (limits.spill_bytes > 0 && (!room_.spilling || limits.spill_bytes < room_.spill_limit()))
+      room_.spilling = limits;
+  }
+  may_spill_.store(room_.spilling.has_value(), std::memory_order_relaxed);
   if (!room_.set_limits(least(false), least(true))) return;
   has_limit_.store(room_.has_limit(), std::memory_order_relaxed);
   if (!has_limit()) stops_tensors_.store(false, std::memory_order_relaxed);
@@ -111,7 +121,7 @@ void Gate::apply_limits() {
 void Gate::start_again_in_child() {
   forks_.fetch_add(1, std::memory_order_relaxed);
   for (auto& [key, holding] : holdings_.by_key) {
-    if (!holding.is_linked()) continue;
+    if (!holding.is_linked() || holding.is_spilled) continue;
     holding.is_inherited = true;
     room_.inherited_bytes += holding.size;
   }
@@ -131,6 +141,8 @@ void Gate::start_again_in_child() {
 Lock Gate::ready_lock() {
   thread_->start();
   Lock lock(mutex_);
+  // The room that there was before the weights came says nothing.
+  if (has_limit() && !stops_tensors() && is_ready_) room_.measure(lock), room_.accept_as_lasting();
   if (!is_ready_ && (has_limit() || room_.lease() != nullptr)) room_.measure(lock);
   is_ready_ = true;
   return lock;
@@ -142,6 +154,7 @@ void Gate::park() {
   if (has_waits() || queue_.totals().open > 0) return;
   lock.unlock();
   thread_->park();
+  room_.spill.park();
 }
 
 void Gate::publish_after_trim() {
@@ -158,7 +171,10 @@ void Gate::leave_service() noexcept {
 
 void Gate::set_ceiling() {
   const Queue::Totals& totals = queue_.totals();
-  if (has_limit()) room_.set_ceiling(supply(), totals.heap + totals.open * request_margin_bytes);
+  // The pool's free pages are of less use to a request that spills than the kernel's cache is.
+  const std::uint64_t cache = totals.spilling > 0 ? room_.best_bytes() / 2 : 0;
+  if (has_limit())
+    room_.set_ceiling(supply(), totals.heap + totals.open * request_margin_bytes + cache);
 }
 
 bool Gate::has_waits() const {
@@ -216,16 +232,24 @@ void Gate::decide_with_lease(bool is_final) noexcept try {
 } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the next look tries again.
 }
 
+bool Gate::is_alone(const Permit& permit) const {
+  return queue_.totals().open == (permit.is_open() ? 1 : 0) && room_.others().held == 0;
+}
+
+// By tensors that no request holds, in all workers.
+std::uint64_t Gate::kept_bytes() const {
+  return less(room_.meter.used_bytes(), queue_.totals().held) + room_.others().kept;
+}
+
 Refusal Gate::refusal_of(const Waiter& waiter) {
   const Permit& permit = waiter.permit;
-  const Queue::Totals& totals = queue_.totals();
-  const bool is_alone = totals.open == (permit.is_open() ? 1 : 0) && room_.others().held == 0;
+  const bool is_alone = this->is_alone(permit);
   if (is_alone && waiter.answer == Answer::stalled) {
     room_.accept_as_lasting();
     look_for_exhaustion(system_.now() - Queue::stall);
   }
   const Supply given = supply();
-  const std::uint64_t reached = permit.is_open() ? permit.held + waiter.size : 0;
+  const std::uint64_t reached = permit.is_open() ? permit.held + permit.spilled + waiter.size : 0;
   const std::uint64_t shown = std::max(reached, permit.estimate_.certain_bytes);
   const std::uint64_t likely = permit.estimate_.likely_bytes;
   Refusal refusal{.answer = waiter.answer,
@@ -236,7 +260,9 @@ Refusal Gate::refusal_of(const Waiter& waiter) {
                   .limit_bytes = waiter.awaits_turn ? 0 : room_.limit_bytes(),
                   .is_service_limit = room_.is_service_limit(),
                   .overhead_bytes = less(room_.limit_bytes(), room_.open_bytes()),
-                  .kept_bytes = less(given.used, totals.held) + room_.others().kept,
+                  .kept_bytes = kept_bytes(),
+                  .spill_limit = room_.spill_limit(),
+                  .disk_error = waiter.disk_error,
                   .max_wait = max_wait_of(waiter)};
   if (waiter.answer == Answer::timed_out) return refusal;
   // If one as large has been served, whatever is in its way may go again.
@@ -244,11 +270,13 @@ Refusal Gate::refusal_of(const Waiter& waiter) {
   const std::uint64_t need = is_alone ? refusal.needed_bytes : shown;
   if (exhaustion_.has_lasted) {
     refusal.reason = Reason::exhausted;
-  } else if (need + inputs > room_.best_bytes() && need > exhaustion_.largest_bytes) {
+  } else if (need + inputs > room_.best_bytes() && need > exhaustion_.largest_bytes &&
+             (waiter.size == 0 || permit.spilled + waiter.size >= refusal.spill_limit)) {
     refusal.reason = Reason::too_large;
   }
   if (refusal.reason != Reason::busy || is_alone)
     refusal.available_bytes = less(room_.best_bytes(), is_alone ? refusal.kept_bytes : 0);
+  if (refusal.reason == Reason::too_large) refusal.available_bytes += refusal.spill_limit;
   return refusal;
 }
 
@@ -285,6 +313,7 @@ void Gate::ask_for_memory(Waiter& waiter) {
   decide();
   waiter.answer == Answer::pending&& room_.lease() != nullptr ? decide_with_lease() : set_ceiling();
   if (waiter.answer != Answer::pending) return;
+  if (waiter.is_for_disk) return;
   const bool is_behind_newcomer = waiter.size == 0 && !waiter.by_arrival.is_linked();
   waiter.counted.cause = is_behind_newcomer ? &Shortfall::for_newcomer : &Shortfall::for_memory;
   if (is_behind_newcomer) return;
@@ -389,7 +418,9 @@ void Gate::estimate(Lock& lock, Permit& permit) {
   const Permit::Estimate estimate = permit.estimate(room);
   lock.lock();
   permit.estimate_ = estimate;
-  refuse_if_hopeless(lock, permit.entry_, std::max<std::uint64_t>(estimate.certain_bytes, 1));
+  refuse_if_hopeless(lock, permit.entry_,
+                     std::max({less(estimate.certain_bytes, room_.spill_limit()),
+                               estimate.certain_heap_bytes, std::uint64_t{1}}));
 }
 
 // A request takes a turn, and then its memory. If it has to wait for that, it gives the turn to the
@@ -410,6 +441,8 @@ bool Gate::advance(Lock& lock, Permit& permit) {
     if (!permit.is_open() && (!is_estimated || entry.answer == Answer::ask_again)) {
       estimate(lock, permit);
       permit.demand = has_limit() ? permit.estimate_.demand : Demand();
+      if (permit.is_spilling) queue_.begin_spilling(permit, system_.now());
+      spill_if_hopeless(lock, permit, permit.estimate_.certain_bytes);
       entry.work = permit.estimate_.work;
       entry.cores = permit.estimate_.threads;
     }
@@ -546,54 +579,73 @@ WorkingThread::~WorkingThread() {
 // ---- Tensors ----
 
 void Gate::note_granted(Permit* permit, std::uint64_t size) {
-  if (permit != nullptr) permit->peak_bytes_ = std::max(permit->peak_bytes_, permit->held);
+  if (permit != nullptr)
+    permit->peak_bytes_ = std::max(permit->peak_bytes_, permit->held + permit->spilled);
   room_.meter.note_granted(size);
 }
 
-bool Gate::take_for(Lock& lock, Permit& permit, std::uint64_t size, bool is_optional) {
+Grant Gate::take_for(Lock& lock, Permit& permit, std::uint64_t size, Need need) {
   queue_.note_movement(permit, system_.now());
-  if (queue_.try_take(permit, size, supply()))
-    return note_granted(&permit, size), set_ceiling(), true;
+  if (!permit.is_spilling && queue_.try_take(permit, size, supply()))
+    return note_granted(&permit, size), set_ceiling(), Grant(*this, &permit, size);
   Waiter waiter(permit, permit.account());
   waiter.size = size;
-  // What its other threads hold may yet be freed.
-  if (!is_optional) refuse_if_hopeless(lock, waiter, size + (permit.threads > 1 ? 0 : permit.held));
-  ask_for_memory(waiter);
-  if (is_optional) return withdraw(waiter), waiter.answer == Answer::granted;
-  while (!is_answered(lock, waiter)) sleep(lock, waiter);
+  do {
+    // What its other threads hold may yet be freed.
+    const std::uint64_t reached = size + (permit.threads > 1 ? 0 : permit.held);
+    if (need != Need::optional) spill_if_hopeless(lock, permit, reached);
+    const bool would_keep =
+        need != Need::idle && (size <= bytes_to_keep(permit) ||
+                               (size < min_bytes_to_queue && permit.account() != nullptr));
+    waiter.is_for_disk = false;
+    if (permit.is_spilling ? would_keep : need == Need::optional) {
+      ask_for_memory(waiter);
+      withdraw(waiter);
+      if (waiter.answer == Answer::granted) break;
+    }
+    if (need == Need::optional) return {};
+    if (Grant grant = permit.is_spilling ? spill_for(lock, waiter) : Grant(); grant.spilled_) {
+      waiter.answer = Answer::granted;
+      finish_waiting(lock, waiter);
+      return grant;
+    }
+    if (!waiter.is_for_disk && (permit.is_spilling || !supply().may_spill))
+      refuse_if_hopeless(lock, waiter, reached);
+    ask_for_memory(waiter);
+    while (!is_answered(lock, waiter)) sleep(lock, waiter);
+  } while (waiter.answer == Answer::ask_again);
   finish_waiting(lock, waiter);
-  return true;
+  return {*this, &permit, size};
 }
 
-Grant Gate::take(Permit* permit, std::uint64_t size, bool is_optional) {
+Grant Gate::take(Permit* permit, std::uint64_t size, Need need) {
   size = round_up(std::min(size, max_amount), slot_alignment);
   Lock lock = ready_lock();
   if (size >= min_bytes_to_queue) room_.meter.glance(lock);
-  if (permit != nullptr && permit->is_open()) {
-    return take_for(lock, *permit, size, is_optional) ? Grant(*this, permit, size) : Grant();
-  }
+  if (permit != nullptr && permit->is_open()) return take_for(lock, *permit, size, need);
   const Supply given = supply();
   if (size < min_bytes_to_queue
-          ? given.used + size <= given.room
-          : !queue_.has_waits() && queue_.room_for(size, given) <= given.room) {
+          ? given.used + size + bytes_for_malloc() / 2 <= given.room
+          : !queue_.has_waits() && queue_.room_for(size, given) + bytes_for_malloc() <= given.room) {
     note_granted(nullptr, size);
     set_ceiling();
     return {*this, nullptr, size};
   }
-  if (is_optional) return {};
+  if (need == Need::optional) return {};
   // It is a request that ends as soon as it has its memory.
   LooseTensor tensor(*this, size);
   const auto leave = [&] { end(tensor, false), decide(); };
   try {
     while (!advance(lock, tensor)) sleep(lock, tensor.entry_);
-    take_for(lock, tensor, size, false);
+    Grant grant = take_for(lock, tensor, size, need);
+    grant.permit_ = nullptr;
+    leave();
+    return grant;
   } catch (...) {
     if (!lock) lock.lock();
     leave();
     throw;
   }
-  leave();
-  return {*this, nullptr, size};
 }
 
 bool Gate::is_short_of(const Permit* permit, std::uint64_t size) {
@@ -601,6 +653,8 @@ bool Gate::is_short_of(const Permit* permit, std::uint64_t size) {
   const std::uint64_t used = room_.meter.used_bytes();
   const bool is_open = permit != nullptr && permit->is_open();
   const RoomLease::Others& others = room_.others();
+  if (is_open && queue_.totals().explorers > 0 && !queue_.may_take(*permit, size, supply()))
+    return true;
   return (is_open ? queue_.room_for(*permit, size, used) : used + size) >
          less(room_.open_bytes(), others.leased - others.spare);
 }
@@ -619,9 +673,13 @@ void Gate::release(const void* key, std::uint64_t size) {
   if (found == holdings_.by_key.end() || found->second.size <= size) return;
   Holdings::Holding& holding = found->second;
   const std::uint64_t bytes = std::exchange(holding.size, size) - size;
-  if (!holding.is_pooled) room_.meter.unpooled_bytes.fetch_sub(bytes, std::memory_order_relaxed);
   if (holding.is_inherited) room_.inherited_bytes -= bytes;
-  if (holding.is_linked()) queue_.count_held(*holding.request, -static_cast<std::int64_t>(bytes));
+  if (holding.is_spilled) {
+    if (holding.is_linked()) holding.request->spilled -= bytes;
+  } else {
+    if (!holding.is_pooled) room_.meter.unpooled_bytes.fetch_sub(bytes, std::memory_order_relaxed);
+    if (holding.is_linked()) queue_.count_held(*holding.request, -static_cast<std::int64_t>(bytes));
+  }
   if (size == 0) holdings_.by_key.erase(found);
   has_holdings_.store(!holdings_.by_key.empty(), std::memory_order_relaxed);
 }
@@ -642,6 +700,108 @@ void Gate::lower(Permit& permit, std::uint64_t bytes) noexcept {
   const std::lock_guard guard(mutex_);
   if (permit.is_open()) queue_.lower(permit, bytes);
   if (queue_.has_waits()) decide(), set_ceiling();
+}
+
+// ---- Spilling ----
+
+std::uint64_t Gate::bytes_for_malloc() const {
+  return room_.spilling ? room_.best_bytes() / malloc_share : 0;
+}
+
+// A request spills at once if no other's end could make the room. Otherwise it waits like any
+// other, and the queue has it spill in place of a refusal.
+void Gate::spill_if_hopeless(Lock& lock, Permit& permit, std::uint64_t bytes) {
+  if (permit.account() == nullptr) bytes += bytes_for_malloc();
+  const auto is_hopeless = [&] {
+    return supply().may_spill && !permit.is_spilling &&
+           (bytes > room_.best_bytes() ||
+            (is_alone(permit) && bytes + kept_bytes() > room_.open_bytes()));
+  };
+  if (is_hopeless() && bytes <= room_.limit_bytes()) room_.make_sure(lock);
+  if (is_hopeless()) queue_.begin_spilling(permit, system_.now());
+}
+
+// The other half is for small requests, and while there are none, for the cache of its files.
+std::uint64_t Gate::bytes_to_keep(const Permit& permit) const {
+  if (permit.account() == nullptr) return 0;
+  return less(less(room_.open_bytes(), kept_bytes()) / 2, permit.held);
+}
+
+std::optional<std::uint64_t> Gate::memory_while_spilling(const Permit& permit) {
+  if (!may_spill_.load(std::memory_order_relaxed)) return {};
+  const std::lock_guard guard(mutex_);
+  return permit.is_spilling ? std::optional(bytes_to_keep(permit)) : std::nullopt;
+}
+
+// Rule 9. With no block in the result, the waiter says whether to wait for the disk.
+Grant Gate::spill_for(Lock& lock, Waiter& waiter) {
+  Permit& permit = waiter.permit;
+  const auto others_spill = [&] {
+    return queue_.totals().spilling > (permit.is_active() ? 1 : 0) || room_.others().are_spilling;
+  };
+  const bool has_little_at_stake =
+      permit.account() != nullptr && !permit.has_spilled_ && permit.held <= supply().leeway;
+  cores_turns_.remove(permit.entry_);  // It may take minutes, and much of that without a core.
+  decide();
+  Grant grant;
+  if (!has_little_at_stake || !others_spill())
+    grant.spilled_ = room_.spill_tensor(lock, waiter.size, waiter.disk_error);
+  waiter.is_for_disk = grant.spilled_ == nullptr && others_spill();
+  if (grant.spilled_ == nullptr || !permit.is_open()) return grant;
+  permit.has_spilled_ = true;
+  try {
+    Holdings::Holding& holding = holdings_.by_key[grant.spilled_];
+    holding = {{}, waiter.size, &permit, false, true};
+    permit.holdings_.push_back(holding);
+    permit.spilled += waiter.size;
+    has_holdings_.store(true, std::memory_order_relaxed);
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): its kind learns too little.
+  }
+  note_granted(&permit, 0);
+  set_ceiling();
+  return grant;
+}
+
+// ---- Loading ----
+
+// Weights stay with malloc, where they count as what they are: no part of any request's room.
+void* Gate::take_while_loading(std::uint64_t size) {
+  if (unchecked_bytes_.fetch_add(size, std::memory_order_relaxed) + size < min_bytes_to_queue)
+    return nullptr;
+  Lock lock(mutex_);
+  const std::uint64_t limit = room_.limit_while_loading();
+  const std::uint64_t wanted = size + (room_.spilling ? limit / malloc_share : 0);
+  const Room::Unused unused = room_.unused_while_loading(lock, wanted);
+  if (wanted <= (room_.spilling ? unused.of_limit : unused.at_most))
+    return unchecked_bytes_.store(0, std::memory_order_relaxed), nullptr;
+  // Other workers must hear of what it frees.
+  if (room_.spilling) lock.unlock(), thread_->start(), lock.lock();
+  int disk_error = 0;
+  void* const block = room_.spill_tensor(lock, size, disk_error);
+  if (block != nullptr || size <= unused.at_most) return block;
+  const bool disk_might_do = room_.spill.has_blocks() ? disk_error != 0 : size < room_.spill_limit();
+  const Refusal refusal{.reason = disk_might_do ? Reason::busy : Reason::too_large,
+                        .needed_bytes = size,
+                        .available_bytes = unused.at_most,
+                        .limit_bytes = limit,
+                        .overhead_bytes = less(limit, unused.of_limit),
+                        .spill_limit = room_.spill_limit(),
+                        .disk_error = disk_error};
+  loose_totals_.note_refusal(refusal, system_.now());
+  lock.unlock();
+  throw LooseTensor(*this, size).error_for(refusal);
+}
+
+// The kernel counts only pages that were written, and one that is written later cannot spill.
+void Gate::note_loaded(void* memory, std::uint64_t size) {
+  if (may_spill_.load(std::memory_order_relaxed)) write_pages(memory, size);
+}
+
+// An arena is poisoned but for its live slices.
+[[gnu::no_sanitize_address]] void Gate::write_pages(void* memory, std::uint64_t size) {
+  for (std::uint64_t offset = 0; offset + slot_alignment < size; offset += system_.page_bytes()) {
+    static_cast<volatile char*>(memory)[offset] = 0;
+  }
 }
 
 // ---- The watch ----
@@ -672,7 +832,8 @@ void Gate::look_at_threads(Seconds now) {
 // While a request is at work, the heap may be its own, so a shortage begins only when none is.
 void Gate::look_for_exhaustion(Seconds since) {
   const std::uint64_t kept = less(room_.meter.used_bytes(), queue_.totals().held);
-  const std::uint64_t needed = kept + exhaustion_.ordinary_bytes();
+  const std::uint64_t needed =
+      room_.spilling ? Exhaustion::min_ordinary_bytes : kept + exhaustion_.ordinary_bytes();
   if (needed <= room_.open_bytes()) return exhaustion_.note_room();
   // A few outputs that the program keeps are no leak.
   const std::uint64_t few = holdings_.bytes_of_a_few_kept();
@@ -741,8 +902,7 @@ Seconds Gate::watch() noexcept try {
 std::uint64_t Gate::room() {
   if (!has_limit()) return boundless_bytes;
   const Lock lock = ready_lock();
-  const std::uint64_t kept = less(room_.meter.used_bytes(), queue_.totals().held);
-  return less(room_.best_bytes(), kept + room_.others().kept);
+  return less(room_.best_bytes(), kept_bytes());
 }
 
 bool Gate::can_serve() {

@@ -40,7 +40,13 @@ class Gate {
   bool has_limit() const { return has_limit_.load(std::memory_order_relaxed); }
   /// True under a limit, from the first request on.
   bool stops_tensors() const { return stops_tensors_.load(std::memory_order_relaxed); }
-  bool holds_unpooled() const { return room_.meter.unpooled() > 0; }
+  /// Whether it counts a tensor that is not the pool's.
+  bool holds_unpooled() const { return room_.meter.unpooled() > 0 || room_.spill.has_blocks(); }
+  /// Whether a new tensor counts in full at once. While loading, only its written pages may.
+  bool counts_unwritten() const {
+    return stops_tensors() || may_spill_.load(std::memory_order_relaxed);
+  }
+  Spill& spill() { return room_.spill; }
   /// No request of a parent goes on in its child.
   std::uint64_t forks() const { return forks_.load(std::memory_order_relaxed); }
 
@@ -63,10 +69,15 @@ class Gate {
   void take_turn(Waiter& turn);
   void end_turn(Waiter& turn) noexcept;
 
-  /// The caller must keep `permit` open until the grant is kept. It may be null. An optional size
-  /// gets an empty grant in place of a wait.
-  Grant take(Permit* permit, std::uint64_t size, bool is_optional = false);
-  /// Whether take() would find too little room just now.
+  /// The caller must keep `permit` open until the grant is kept. It may be null.
+  Grant take(Permit* permit, std::uint64_t size, Need need = Need::memory);
+  /// Under a limit, before the first request. It never waits. Returns a spilled block, or null if
+  /// malloc may serve the tensor. Then note_loaded() follows.
+  void* take_while_loading(std::uint64_t size);
+  void note_loaded(void* memory, std::uint64_t size);
+  /// What a request that is spilling may still keep in memory. Empty for any other.
+  std::optional<std::uint64_t> memory_while_spilling(const Permit& permit);
+  /// Whether take() would have to wait just now.
   bool is_short_of(const Permit* permit, std::uint64_t size);
   /// Counts memory that the pool holds already.
   void adopt(Permit* permit, const void* key, std::uint64_t size) noexcept;
@@ -129,7 +140,14 @@ class Gate {
   bool advance(Lock& lock, Permit& permit);
   void end(Permit& permit, bool completed);
   void note_granted(Permit* permit, std::uint64_t size);
-  bool take_for(Lock& lock, Permit& permit, std::uint64_t size, bool is_optional);
+  Grant take_for(Lock& lock, Permit& permit, std::uint64_t size, Need need);
+  void spill_if_hopeless(Lock& lock, Permit& permit, std::uint64_t bytes);
+  std::uint64_t bytes_to_keep(const Permit& permit) const;
+  Grant spill_for(Lock& lock, Waiter& waiter);
+  void write_pages(void* memory, std::uint64_t size);
+  std::uint64_t bytes_for_malloc() const;
+  std::uint64_t kept_bytes() const;
+  bool is_alone(const Permit& permit) const;
   void release(const void* key, std::uint64_t size);
 
   Seconds note_work(WorkingThread& thread);
@@ -146,6 +164,8 @@ class Gate {
   std::atomic<bool> stops_tensors_{false};
   std::atomic<bool> writes_new_pages_{false};
   std::atomic<bool> has_holdings_{false};
+  std::atomic<bool> may_spill_{false};
+  std::atomic<std::uint64_t> unchecked_bytes_{0};  // Loaded since the last look at the process.
   std::atomic<std::uint64_t> forks_{0};
 
   // The mutex guards these.

@@ -10,6 +10,7 @@ Grant& Grant::operator=(Grant&& other) noexcept {
   gate_ = std::exchange(other.gate_, nullptr);
   permit_ = other.permit_;
   size_ = other.size_;
+  spilled_ = other.take_spilled();
   return *this;
 }
 
@@ -26,13 +27,8 @@ Pool::Result Grant::take_from_pool(Pool& pool, std::uint64_t pool_budget,
 }
 
 // Where every mapped page passes for written, an unwritten one would hide other code's memory.
-// An arena is poisoned but for its live slices.
-[[gnu::no_sanitize_address]] void Grant::prepare(void* memory) const {
-  if (!gate_->writes_new_pages_.load(std::memory_order_relaxed)) return;
-  const std::uint64_t page_bytes = gate_->system_.page_bytes();
-  for (std::uint64_t offset = 0; offset + slot_alignment < size_; offset += page_bytes) {
-    static_cast<volatile char*>(memory)[offset] = 0;
-  }
+void Grant::prepare(void* memory) const {
+  if (gate_->writes_new_pages_.load(std::memory_order_relaxed)) gate_->write_pages(memory, size_);
 }
 
 void Grant::keep(const void* key, bool is_pooled) noexcept {

@@ -11,7 +11,15 @@ namespace memplan::detail {
 class Gate;
 class Permit;
 
-/// The room for one allocation, from the gate's consent until the memory exists.
+/// What a tensor asks of the gate.
+enum class Need : std::uint8_t {
+  memory,
+  optional,  ///< It gets an empty grant in place of a wait or a file.
+  idle,      ///< Its plan has better uses for the memory, if its request is spilling.
+};
+
+/// The room for one allocation, from the gate's consent until the memory exists. For a tensor that
+/// is spilled it is empty, and brings the block itself.
 class Grant {
  public:
   Grant() = default;
@@ -19,6 +27,8 @@ class Grant {
   Grant& operator=(Grant&& other) noexcept;
   ~Grant() { keep(nullptr, true); }
   explicit operator bool() const { return gate_ != nullptr; }
+  /// The caller owns the block, if there is one.
+  void* take_spilled() { return std::exchange(spilled_, nullptr); }
 
   /// Calls `take` with a budget for the pool.
   Pool::Result take_from_pool(Pool& pool, std::uint64_t pool_budget,
@@ -37,6 +47,7 @@ class Grant {
   Gate* gate_ = nullptr;
   Permit* permit_ = nullptr;
   std::uint64_t size_ = 0;
+  void* spilled_ = nullptr;
 };
 
 }  // namespace memplan::detail

@@ -19,6 +19,7 @@ struct Holdings {
     std::uint64_t size = 0;
     Reservation* request = nullptr;  ///< It counts only while the holding is in that one's list.
     bool is_pooled = true;
+    bool is_spilled = false;
     bool is_inherited = false;  ///< A request of the parent process held it.
   };
   using List = boost::intrusive::list<Holding, boost::intrusive::constant_time_size<false>>;
@@ -28,7 +29,7 @@ struct Holdings {
     std::array<std::uint64_t, 8> largest{};
     for (const auto& [key, holding] : by_key) {
       std::uint64_t& least = *std::ranges::min_element(largest);
-      if (!holding.is_linked()) least = std::max(least, holding.size);
+      if (!holding.is_linked() && !holding.is_spilled) least = std::max(least, holding.size);
     }
     return std::reduce(largest.begin(), largest.end());
   }

@@ -25,6 +25,7 @@ struct Waiter : Wait, Turn {
   /// It becomes 1 with the answer. Relaxed: the sleeper then takes the gate's lock.
   std::atomic<std::uint32_t> signal{0};
   Seconds deadline = Seconds::max();
+  int disk_error = 0;  ///< The errno with which its tensor could not be spilled.
   Refusal refusal;
   WaitTotals::Open counted;
 };
@@ -54,6 +55,7 @@ class Permit : public Reservation {
   struct Estimate {
     Demand demand;
     std::uint64_t certain_bytes = 0;  ///< With less room than this, it is refused untried.
+    std::uint64_t certain_heap_bytes = 0;  ///< The part of that which cannot spill.
     std::uint64_t likely_bytes = 0;   ///< For messages. Zero if nothing tells.
     Seconds work = Seconds::max();
     int threads = 1;  ///< Its intra-op threads.
@@ -91,6 +93,7 @@ class Permit : public Reservation {
   std::uint64_t starts_when_alone_ = 0;  // The gate's count at its start, if no other was open.
   HeapHistory::Measurement heap_;
   bool is_measured_ = false;
+  bool has_spilled_ = false;
   Seconds waited_{0};
   Seconds work_{0};
 };

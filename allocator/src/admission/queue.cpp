@@ -25,9 +25,11 @@ void count(const Reservation& request, int sign, Queue::Totals& totals) {
   add(totals.blocked, request.is_blocked() ? 1 : 0);
   add(totals.explorers, request.is_explorer && (!request.is_idle || request.waits > 0) ? 1 : 0);
   add(totals.forced, request.is_forced ? 1 : 0);
+  add(totals.spilling, request.is_spilling && request.is_active() ? 1 : 0);
   add(totals.held, request.held);
-  add(totals.promised, less(request.level, request.held));
   add(totals.heap, request.demand.heap_bytes);
+  if (request.is_spilling) return;
+  add(totals.promised, less(request.level, request.held));
   add(totals.leeway_used, request.is_explorer ? 0 : less(request.level, request.demand.bytes));
 }
 
@@ -43,6 +45,7 @@ Queue::BySize::type Queue::BySize::operator()(const Wait& wait) const {
 void Queue::change(Reservation& request, auto edit) {
   count(request, -1, totals_);
   edit();
+  if (request.is_spilling) request.level = request.held;
   count(request, +1, totals_);
 }
 
@@ -64,7 +67,7 @@ void Queue::add(Wait& wait, Seconds now) {
   wait.answer = Answer::pending;
   if (request.is_open()) {
     change(request, [&] { ++request.waits; });
-    growing_.push_back(wait);
+    (wait.is_for_disk ? for_disk_ : growing_).push_back(wait);
   } else if (request.demand.is_unknown && request.kind->newcomer != nullptr) {
     request.kind->behind_newcomer.push_back(wait);  // Rule 3.
   } else {
@@ -94,6 +97,7 @@ void Queue::withdraw(Wait& wait, Seconds now) {
 void Queue::withdraw_all() {
   for (Reservation& request : open_) end_as_newcomer(request, false, latest_rank_);
   while (!growing_.empty()) answer(growing_.front(), Answer::stalled, latest_rank_);
+  while (!for_disk_.empty()) answer(for_disk_.front(), Answer::stalled, latest_rank_);
   while (!outdated_.empty()) answer(outdated_.front(), Answer::stalled, latest_rank_);
   while (!line_.empty()) answer(*line_.begin(), Answer::stalled, latest_rank_);
 }
@@ -128,6 +132,17 @@ Wait* Queue::answer(Wait& wait, Answer answer, Seconds now) {
   open_.push_back(request);
   count(request, +1, totals_);
   return &wait;
+}
+
+// Nobody waits for it from now on: it is no explorer, and no newcomer.
+void Queue::begin_spilling(Reservation& request, Seconds now) {
+  const auto begin = [&] {
+    request.is_spilling = true;
+    request.is_explorer = request.demand.is_unknown = false;
+    request.demand.bytes = request.demand.least_bytes = 0;
+  };
+  request.is_open() ? change(request, begin) : begin();
+  end_as_newcomer(request, false, now);
 }
 
 void Queue::count_held(Reservation& request, std::int64_t bytes) {
@@ -173,7 +188,7 @@ void Queue::note_time(Seconds now) {
 // Rule 5.
 bool Queue::may_take(const Reservation& request, std::uint64_t size, const Supply& supply) const {
   const std::uint64_t beyond = beyond_reservation(request, size);
-  return beyond == 0 || request.is_explorer || totals_.leeway_used + beyond <= supply.leeway;
+  return beyond == 0 || request.is_explorer || request.is_spilling || totals_.leeway_used + beyond <= supply.leeway;
 }
 
 std::uint64_t Queue::room_for(const Reservation& request, std::uint64_t size,
@@ -234,8 +249,13 @@ Wait* Queue::unblock(const Supply& supply, Seconds now) {
   if (growing_.empty()) {
     Wait& first = *line_.begin();
     Reservation& request = *first.reservation;
-    if (std::max<std::uint64_t>(request.demand.least_bytes, 1) + totals_.heap > unheld) {
-      return is_overdue(first) ? answer(first, Answer::stalled, now) : nullptr;
+    if (!request.is_spilling &&
+        std::max<std::uint64_t>(request.demand.least_bytes, 1) + totals_.heap > unheld) {
+      if (!is_overdue(first)) return nullptr;
+      if (!supply.may_spill) return answer(first, Answer::stalled, now);
+      answer(first, Answer::ask_again, now);
+      begin_spilling(request, now);
+      return &first;
     }
     request.is_forced = true;
     answer(first, Answer::granted, now);
@@ -259,11 +279,17 @@ Wait* Queue::unblock(const Supply& supply, Seconds now) {
     change(request, [&] { request.is_explorer = true; });
     return answer(wait, Answer::granted, now);
   }
-  return is_due ? answer(victim, is_hopeless ? Answer::standstill : Answer::stalled, now) : nullptr;
+  if (!is_due) return nullptr;
+  if (!supply.may_spill || victim.reservation->is_spilling)
+    return answer(victim, is_hopeless ? Answer::standstill : Answer::stalled, now);
+  begin_spilling(*victim.reservation, now);
+  return answer(victim, Answer::ask_again, now);
 }
 
 Wait* Queue::decide(const Supply& supply, Seconds now) {
   if (!outdated_.empty()) return answer(outdated_.front(), Answer::ask_again, now);
+  if (!for_disk_.empty() && totals_.spilling == 0 && !supply.others_spill)  // Rule 9.
+    return answer(for_disk_.front(), Answer::ask_again, now);
   for (Wait& wait : growing_) {
     Reservation& request = *wait.reservation;
     if (!may_take(request, wait.size, supply)) {
@@ -291,7 +317,8 @@ Needs Queue::needs(const Supply& supply, Seconds oldest_elsewhere) const {
               .kept = less(supply.used, totals_.held),
               .moved_at = quiet_since_,
               .is_moving = totals_.active > 0,
-              .has_explorer = totals_.explorers > 0};
+              .has_explorer = totals_.explorers > 0,
+ .is_spilling = totals_.spilling > 0};
   needs.heap = std::min(totals_.heap, needs.claimed - supply.used);
   const auto note_wait = [&](std::uint64_t room) {
     if (needs.for_first == 0) needs.for_any = needs.for_first = room;
@@ -326,7 +353,7 @@ bool Queue::check_invariants() const {
     count(request, +1, totals);
     waits += request.waits;
   }
-  return totals == totals_ && waits == growing_.size() && line_.size() == line_by_size_.size() &&
+  return totals == totals_ && waits == growing_.size() + for_disk_.size() && line_.size() == line_by_size_.size() &&
          (!line_.empty() || bytes_in_line_ == 0);
 }
 

@@ -22,6 +22,7 @@ class Queue {
     std::uint64_t blocked = 0;
     std::uint64_t explorers = 0;
     std::uint64_t forced = 0;
+    std::uint64_t spilling = 0;  ///< Of the active ones.
     std::uint64_t held = 0;
     std::uint64_t promised = 0;  ///< For tensors, and not taken yet.
     std::uint64_t heap = 0;
@@ -37,8 +38,13 @@ class Queue {
   /// Answers one wait and returns it, or returns null. A tensor that is granted counts as held.
   Wait* decide(const Supply& supply, Seconds now);
 
+  /// It may be open, or have no wait.
+  void begin_spilling(Reservation& request, Seconds now);
+
   // These take an open reservation.
 
+  /// Whether it may have a tensor without another's end, if there is room.
+  bool may_take(const Reservation& request, std::uint64_t size, const Supply& supply) const;
   /// Grants a tensor that needs no decision.
   bool try_take(Reservation& request, std::uint64_t size, const Supply& supply);
   /// Counts bytes that it has without asking, or with a negative number those that it has freed.
@@ -92,7 +98,6 @@ class Queue {
   void hold(Reservation& request, std::uint64_t size);
   Wait* answer(Wait& wait, Wait::Answer answer, Seconds now);
 
-  bool may_take(const Reservation& request, std::uint64_t size, const Supply& supply) const;
   std::uint64_t reserved_by_active(Seconds up_to_rank) const;
   Wait* next_to_start(const Supply& supply);
   Wait* unblock(const Supply& supply, Seconds now);
@@ -103,6 +108,7 @@ class Queue {
   Index<&Wait::by_size, BySize> line_by_size_;
   std::uint64_t bytes_in_line_ = 0;
   WaitList growing_;   // Those that wait for a tensor, in order of asking.
+  WaitList for_disk_;
   WaitList outdated_;  // Those that are to ask again.
   Seconds first_since_{0};
   Seconds latest_rank_{0};

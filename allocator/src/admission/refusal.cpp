@@ -14,14 +14,14 @@ constexpr std::size_t max_subject_length = 300;
 
 // AOTInductor keeps nothing of an error but that a call failed. It is trivial, so that it is still
 // there while its thread exits.
-constinit thread_local std::array<char, 1024> latest_refusal{};
+constinit thread_local std::array<char, 1024> latest_text{};
 
 // The fields end the text, which is all that TorchScript passes on.
 MemoryLimitError noted(std::string text, const Refusal& refusal) {
   text += std::string("[") + to_string(refusal.reason) + ": " +
           std::to_string(refusal.needed_bytes) + " bytes needed, " +
           std::to_string(refusal.available_bytes) + " available]";
-  latest_refusal[text.copy(latest_refusal.data(), latest_refusal.size() - 1)] = '\0';
+  latest_text[text.copy(latest_text.data(), latest_text.size() - 1)] = '\0';
   return MemoryLimitError(text, refusal.reason, refusal.needed_bytes, refusal.available_bytes);
 }
 
@@ -33,12 +33,19 @@ std::string cause_of(const Refusal& refusal) {
   if (refusal.answer == Wait::Answer::timed_out) {
     return "It waited past max_wait_seconds, " + in_seconds(refusal.max_wait.count()) + ". ";
   }
-  if (refusal.reason == MemoryLimitError::Reason::too_large) return "";
+  if (refusal.disk_error != 0) {
+    return "It could not be spilled to spill_folder: " +
+           std::generic_category().message(refusal.disk_error) + ". ";
+  }
+  if (refusal.spill_limit > 0)
+    return "spill is " + in_mebibytes(refusal.spill_limit) + ", and too little of it is left. ";
+  if (refusal.reason == MemoryLimitError::Reason::too_large)
+    return "With spill, it could finish on the disk. ";
   if (refusal.answer == Wait::Answer::standstill)
     return "All requests were waiting for each other's memory. ";
   if (refusal.answer != Wait::Answer::stalled) return "";
   return "Nothing has made room for " + in_seconds(Queue::stall.count()) +
-         ". If inputs are in its way, make each inside memory.request(). ";
+         ". If inputs are in its way, make each inside memory.request(), or set spill. ";
 }
 
 }  // namespace
@@ -65,7 +72,7 @@ MemoryLimitError Refusal::error(const std::string& subject, const std::string& a
 }
 
 std::optional<MemoryLimitError> refusal_behind(std::string_view text) {
-  if (text.find(" call failed at ") != text.npos) text = latest_refusal.data();
+  if (text.find(" call failed at ") != text.npos) text = latest_text.data();
   const std::size_t start = text.rfind(MemoryLimitError::prefix);
   if (start == text.npos) return {};
   const std::string message(text.substr(start, text.find('\n', start) - start));
@@ -82,8 +89,12 @@ std::optional<MemoryLimitError> refusal_behind(std::string_view text) {
   return {};
 }
 
+std::optional<MemoryLimitError> latest_refusal_of_thread() {
+  return refusal_behind(latest_text.data());
+}
+
 void forget_latest_refusal() noexcept {
-  latest_refusal[0] = '\0';
+  latest_text[0] = '\0';
 }
 
 }  // namespace memplan::detail

@@ -27,6 +27,8 @@ struct Refusal {
   bool is_service_limit = false;
   std::uint64_t overhead_bytes = 0;  ///< All that counts against the limit but tensors.
   std::uint64_t kept_bytes = 0;      ///< Tensors that no request holds.
+  std::uint64_t spill_limit = 0;
+  int disk_error = 0;
   Seconds max_wait{0};
 
   /// `subject` names the request, as in "1,3,224,224". `advice` may be empty.
@@ -35,6 +37,8 @@ struct Refusal {
 
 /// The refusal behind the text of another error, if there is one.
 std::optional<MemoryLimitError> refusal_behind(std::string_view text);
+/// The calling thread's.
+std::optional<MemoryLimitError> latest_refusal_of_thread();
 /// Says that no error from here on can be about an earlier refusal on this thread.
 void forget_latest_refusal() noexcept;
 

@@ -55,6 +55,7 @@ Permit::Estimate RequestState::estimate(std::uint64_t room) {
   wants_measuring_ = heap.wants_measuring || (heap.is_guess && asked.is_unknown);
   return {.demand = asked,
           .certain_bytes = certain,
+          .certain_heap_bytes = heap.certain_bytes,
           .likely_bytes = likely ? std::max(*likely + heap.seen_bytes, certain) : 0,
           .work = known.work.value_or(Seconds::max()),
           .threads = intra_op_threads_};

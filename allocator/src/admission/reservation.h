@@ -32,6 +32,8 @@ struct Reservation : boost::intrusive::list_base_hook<> {
   std::uint64_t arrival = 0;  ///< Its place in line, which no other has.
   Seconds arrived_at{0};
 
+  std::uint64_t spilled = 0;  ///< Its tensors that files hold. The queue does not read it.
+
   std::uint64_t held = 0;     ///< By its tensors and arenas.
   std::uint64_t level = 0;    ///< What `held` may rise to without asking.
   std::uint64_t threads = 0;  ///< Those that work for it.
@@ -40,6 +42,7 @@ struct Reservation : boost::intrusive::list_base_hook<> {
   Seconds moved_at{0};
   bool is_idle = false;
   bool is_explorer = false;
+  bool is_spilling = false;  ///< It has no reservation, and files hold what memory does not.
   bool is_forced = false;  ///< It started although its demand did not fit.
 };
 
@@ -51,7 +54,7 @@ struct Wait {
   enum class Answer : std::uint8_t {
     pending,
     granted,
-    ask_again,   ///< Its kind has learned something, so its demand is out of date.
+    ask_again,   ///< Its demand is out of date, or it may spill now.
     standstill,  ///< Refused by rule 7.
     stalled,     ///< Refused by rule 8.
     no_room,     ///< This and the next are the gate's own.
@@ -60,6 +63,7 @@ struct Wait {
 
   Reservation* reservation = nullptr;
   std::uint64_t size = 0;  ///< Of a tensor, if its request is open. Otherwise it asks to start.
+  bool is_for_disk = false;  ///< It asks for no memory, and waits until no other request spills.
 
   Answer answer = Answer::granted;
   UnlinkingHook in_list;

@@ -67,10 +67,18 @@ void ForkSafeMutex::before_fork() {
   for (auto* each = first_mutex; each != nullptr; each = each->next_) {
     each->lock();
     each->wait_for_unlocked_operations();
+    if (each->before) each->before();
   }
 }
 
 void ForkSafeMutex::after_fork_in_parent() {
+  for (auto* each = first_mutex; each != nullptr; each = each->next_) {
+    if (each->in_parent) each->in_parent();
+  }
+  unlock_all();
+}
+
+void ForkSafeMutex::unlock_all() {
   for (auto* each = first_mutex; each != nullptr; each = each->next_) each->unlock();
   list_mutex.unlock();
 }
@@ -80,7 +88,7 @@ void ForkSafeMutex::after_fork_in_child() {
     each->operations_ = 0;
     if (each->in_child_) each->in_child_();
   }
-  after_fork_in_parent();
+  unlock_all();
 }
 
 }  // namespace memplan::detail

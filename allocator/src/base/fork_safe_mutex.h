@@ -61,6 +61,10 @@ class ForkSafeMutex {
   /// The same for those of one kind, which the caller counts under the mutex.
   void wait_for_unlocked_operations(const int& count);
 
+  /// If set, fork() runs these with the mutex held: before it forks, and afterwards in the parent.
+  std::function<void()> before;
+  std::function<void()> in_parent;
+
  private:
   enum State : int { unlocked, locked, awaited };
 
@@ -69,6 +73,7 @@ class ForkSafeMutex {
   static void before_fork();
   static void after_fork_in_parent();
   static void after_fork_in_child();
+  static void unlock_all();
 
   void wait_and_lock();
   void wake_all();

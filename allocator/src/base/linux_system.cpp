@@ -24,6 +24,7 @@
 #include "base/mallocs.h"
 #include "base/range.h"
 #include "base/system.h"
+#include "base/unnamed_files.h"
 
 namespace memplan::detail {
 namespace {
@@ -145,6 +146,29 @@ class LinuxSystem final : public System {
     }
     places.emplace_back("/tmp");
     return places;
+  }
+
+  std::vector<std::filesystem::path> disk_places() override {
+    std::vector<std::filesystem::path> places = {"/var/tmp", "/tmp"};
+    const char* const folder = std::getenv("TMPDIR");
+    if (folder != nullptr && *folder != '\0') places.emplace(places.begin(), folder);
+    return places;
+  }
+  bool is_in_memory(const std::filesystem::path& folder) override {
+    return unnamed_files::is_in_memory(folder);
+  }
+  std::byte* map_file(const std::filesystem::path& folder, std::uint64_t size) override {
+    if (!folder.empty()) return unnamed_files::map(folder, size);
+    void* const pages = map_anonymous(nullptr, size, 0);
+    return pages != MAP_FAILED ? static_cast<std::byte*>(pages) : nullptr;
+  }
+  void unmap_file(std::byte* at, std::uint64_t size) override { munmap(at, size); }
+  void replace_file(std::byte* at, std::byte* with, std::uint64_t size) override {
+    if (with == nullptr || mremap(with, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, at) != at)
+      mprotect(at, size, PROT_NONE);
+  }
+  int write_out(std::byte* at, std::uint64_t size) override {
+    return unnamed_files::write_out(at, size);
   }
 
   // gVisor calls every mapped page resident, and none file-backed.

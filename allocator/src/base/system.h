@@ -47,6 +47,9 @@ class System {
   virtual Container container() = 0;
   /// Where the processes of a service may keep a folder, the best first.
   virtual std::vector<std::filesystem::path> shared_places() = 0;
+  /// Where large files may be kept for a while, the best first.
+  virtual std::vector<std::filesystem::path> disk_places() = 0;
+  virtual bool is_in_memory(const std::filesystem::path& folder) = 0;
   /// How far the kernel's figures for the process can be trusted.
   virtual Accuracy accuracy() = 0;
   /// Those that the process may run on, or its container's quota if that is less.
@@ -83,6 +86,16 @@ class System {
   virtual void write_dirty_pages() = 0;
   /// Frees the buffers that MKL keeps for the calling thread.
   virtual void trim_thread_caches() = 0;
+
+  /// Maps a new file that has no name, with all its blocks reserved. With no folder, memory stands
+  /// in for the file. Null, with errno set, if it cannot.
+  virtual std::byte* map_file(const std::filesystem::path& folder, std::uint64_t size) = 0;
+  virtual void unmap_file(std::byte* at, std::uint64_t size) = 0;
+  /// Moves the mapping `with` into the place of another. If that fails, the place is inaccessible.
+  virtual void replace_file(std::byte* at, std::byte* with, std::uint64_t size) = 0;
+  /// Writes a file's pages to the disk, and frees their memory. Returns 0, or an errno: then they
+  /// stay in memory.
+  virtual int write_out(std::byte* at, std::uint64_t size) = 0;
 
   // Advice: where it is ignored, the pages work all the same.
   virtual void prefer_small_pages(std::byte* at, std::uint64_t size) = 0;

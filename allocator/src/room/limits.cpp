@@ -11,6 +11,7 @@
 
 #include "base/options.h"
 #include "memplan/error.h"
+#include "spill/spill.h"
 
 namespace memplan::detail {
 namespace {
@@ -46,7 +47,7 @@ std::string inode_name_of(const std::filesystem::path& path) {
 
 }  // namespace
 
-Limits::Limits(const Options& options, System& system) : max_wait(options.max_wait_seconds) {
+Limits::Limits(const Options& options, System& system) : max_wait(options.max_wait_seconds), log(options) {
   if (!options.enabled) return;
   if (!(options.max_wait_seconds >= 0)) {
     throw Error("max_wait_seconds is " + std::to_string(options.max_wait_seconds) +
@@ -55,11 +56,19 @@ Limits::Limits(const Options& options, System& system) : max_wait(options.max_wa
   if (const auto text = text_of(options.container_memory)) {
     given_size = std::min(positive_count("container_memory", *text), max_limit_bytes);
   }
-  if (const auto text = text_of(options.memory_limit); text && text->ends_with('%')) {
-    share = share_from(*text);
+  std::optional<std::string> limit = text_of(options.memory_limit);
+  if (const auto text = text_of(options.spill)) {
+    spill_bytes = std::min(parse_count("spill", *text), max_limit_bytes);
+  }
+  if (spill_bytes > 0) {
+    spill_folder = choose_spill_folder(options.spill_folder, system);
+    limit = limit.value_or("80%");
+  }
+  if (limit && limit->ends_with('%')) {
+    share = share_from(*limit);
     memory_bytes = share_of(system.memory_bytes());
-  } else if (text) {
-    memory_bytes = std::min(positive_count("memory_limit", *text), max_limit_bytes);
+  } else if (limit) {
+    memory_bytes = std::min(positive_count("memory_limit", *limit), max_limit_bytes);
   }
   if (const auto text = text_of(options.max_concurrent_runs); text == "auto") {
     turns = Turns::automatic;
@@ -74,7 +83,7 @@ Limits::Limits(const Options& options, System& system) : max_wait(options.max_wa
   } else if (text) {
     kernel_cache = std::min<std::uint64_t>(parse_count("kernel_cache", *text), INT_MAX);
   }
-  if (share || turns == Turns::automatic) find_service(options.service, system.container());
+  if (share || spill_bytes > 0 || turns == Turns::automatic) find_service(options.service, system.container());
 }
 
 std::uint64_t Limits::share_of(std::uint64_t container_bytes) const {

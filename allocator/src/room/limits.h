@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "base/log.h"
 #include "base/system.h"
 #include "memplan/options.h"
 
@@ -29,7 +30,9 @@ struct Limits {
   std::optional<double> share;                ///< If set, it is for all the service's processes.
   std::optional<std::uint64_t> given_size;    ///< Of the container.
   bool is_share_of_machine = false;           ///< No container was found, and none was given.
-  /// Set for a share, and for "auto". Processes with the same identity are one service.
+  std::uint64_t spill_bytes = 0;
+  std::filesystem::path spill_folder;
+  /// Set for a share, for spill, and for "auto". Processes with the same identity are one service.
   std::optional<std::string> service_identity;
   std::optional<int> process_group;  ///< It belongs to a service that has no name.
   Seconds max_wait;
@@ -37,6 +40,7 @@ struct Limits {
   std::uint64_t concurrent_runs = 0;  ///< For Turns::counted.
   std::optional<std::uint64_t> kernel_cache;
   bool takes_stored_kernel_cache = false;  ///< For "auto".
+  Log log;
 
  private:
   void find_service(const std::string& name, const Container& container);

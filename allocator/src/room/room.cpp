@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/log.h"
+#include "base/units.h"
 #include "memplan/error.h"
 
 namespace memplan::detail {
@@ -19,6 +20,9 @@ constexpr Seconds measuring_interval{0.1};
 // Measuring takes at most one part in this many of a core: as a rule, and when it is done closely.
 constexpr double measuring_share = 100;
 constexpr double close_measuring_share = 4;
+// Spilled tensors may have this part of the limit in the kernel's cache, even with no room left.
+constexpr std::uint64_t cache_share = 8;
+constexpr std::uint64_t min_cache_bytes = 16 << 20;
 constexpr std::uint64_t dirty_bytes_worth_writing = 4 << 20;
 
 }  // namespace
@@ -73,7 +77,9 @@ Supply Room::supply(std::uint64_t claimed) const {
   Supply supply{.room = process_room(),
                 .used = meter.used_bytes(),
                 .leeway = best_ / leeway_share,
-                .may_return = less(best_, open_bytes())};
+                .may_return = less(best_, open_bytes()),
+                .may_spill = spilling && open_bytes() > 0,
+                .others_spill = others().are_spilling};
   if (lease_) lease_->restrict(supply, claimed);
   return supply;
 }
@@ -81,6 +87,7 @@ Supply Room::supply(std::uint64_t claimed) const {
 void Room::lease_for(const std::function<void()>& decide) {
   const Seconds now = system_.now();
   if (lease_) lease_->own.outside = meter.outside_bytes();
+  if (lease_) lease_->own.spilled = spill.bytes.load(std::memory_order_relaxed);
   if (lease_) lease_->extend(needs(), now);
   decide();
   if (lease_) lease_->settle(needs(), now);
@@ -92,6 +99,76 @@ void Room::set_ceiling(const Supply& supply, std::uint64_t beside_pool) {
   const std::uint64_t most =
       std::max(less(supply.room, beside_pool), std::min(supply.used, supply.room));
   pool_ceiling.store(less(most, meter.unpooled()), std::memory_order_relaxed);
+  if (!spill.has_blocks()) return;
+  const std::uint64_t unclaimed = less(open_bytes(), others().leased + most);
+  spill.cache_budget.store(std::max(unclaimed, least_cache_bytes()), std::memory_order_relaxed);
+}
+
+std::uint64_t Room::least_cache_bytes() const {
+  return std::max(limit_while_loading() / cache_share, min_cache_bytes);
+}
+
+// As with a lease, it publishes what it takes before it reads what the others have.
+void* Room::spill_tensor(Lock& lock, std::uint64_t size, int& cause) {
+  cause = 0;
+  if (!spilling || !lease_) return nullptr;
+  const Limits limits = *spilling;
+  // A worker that has died seems to hold its part until a check.
+  if (!lease_->service.has_slot() || others().spilled > 0) next_check_ = {}, check_service(lock, false);
+  const auto count = [&](std::uint64_t change) {
+    lease_->own.spilled = spill.bytes.fetch_add(change, std::memory_order_relaxed) + change;
+    lease_->publish(needs(), system_.now());
+    lease_->look(needs(), system_.now());
+    return lease_->own.spilled;
+  };
+  if (!spill.has_blocks()) spill.cache_budget.store(least_cache_bytes(), std::memory_order_relaxed);
+  const std::uint64_t own = count(spill.file_bytes(size));
+  if (own + others().spilled > limits.spill_bytes) return count(-spill.file_bytes(size)), nullptr;
+  lock.unlock();
+  void* const block = spill.allocate(limits.spill_folder, size, cause);
+  lock.lock();
+  if (block == nullptr) return nullptr;
+  spill_peak_ = std::max(spill_peak_, own);
+  if (spilled_tensors_++ > 0) return block;
+  const Unlocked unlocked(lock);
+  limits.log.warn("not everything fits in memory, so tensors are spilled to " +
+                  printable(limits.spill_folder) + ", up to " + in_mebibytes(limits.spill_bytes));
+  return block;
+}
+
+Room::Unused Room::unused_while_loading(Lock& lock, std::uint64_t wanted) {
+  Unused unused;
+  for (const bool trims : {false, true}) {
+    const std::optional<Limits> limits = share_;
+    const bool measures_rest = limits && (trims || system_.now() >= next_rest_while_loading_);
+    std::int64_t rest = rest_while_loading_;
+    lock.unlock();
+    if (trims) system_.trim_heap(), pool_.shrink_to(0);
+    if (measures_rest) {
+      const Container container = system_.container();
+      const std::vector<MeasuredWorker> self = {{getpid()}};
+      rest = measure_rest({container.root, limits->cgroup_in(container), limits->process_group}, self)
+                 .bytes;
+    }
+    const std::uint64_t own = system_.anonymous_bytes();
+    lock.lock();
+    rest_while_loading_ = rest;
+    if (measures_rest) next_rest_while_loading_ = system_.now() + measuring_interval;
+    const auto left_of = [](std::uint64_t limit, std::int64_t held) {
+      return less(limit, std::max<std::int64_t>(held, 0) + margin_of(limit, 1));
+    };
+    const auto held = static_cast<std::int64_t>(own);
+    unused.of_limit = unused.at_most =
+        process_limit_ ? left_of(*process_limit_, held) : boundless_bytes;
+    if (limits) {
+      const std::uint64_t share = limits->memory_bytes.value_or(0);
+      const auto whole = static_cast<std::uint64_t>(share / limits->share.value_or(1));
+      unused = {std::min(unused.of_limit, left_of(share, held + rest)),
+                std::min(unused.at_most, less(whole, std::max<std::int64_t>(held + rest, 0)))};
+    }
+    if ((spilling ? unused.of_limit : unused.at_most) >= wanted) break;
+  }
+  return unused;
 }
 
 void Room::give_back(Lock& lock) {
@@ -198,6 +275,9 @@ bool Room::is_sure(Seconds now) const {
 
 void Room::describe(Stats& stats) const {
   if (lease_) stats.service_workers = 1 + others().workers;
+  stats.spilled_bytes = spill.bytes.load(std::memory_order_relaxed);
+  stats.spill_peak_bytes = spill_peak_;
+  stats.spilled_tensors = spilled_tensors_;
   if (!has_limit()) return;
   stats.limit_bytes = limit_bytes();
   stats.headroom_bytes = less(open_bytes(), others().leased - others().spare + meter.used_bytes());

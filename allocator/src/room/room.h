@@ -9,6 +9,7 @@
 #include "room/limits.h"
 #include "room/meter.h"
 #include "room/room_lease.h"
+#include "spill/spill.h"
 
 namespace memplan::detail {
 
@@ -21,7 +22,7 @@ class Room {
  public:
   /// `needs` tells what the queue holds and waits for, given the time of the service's oldest wait.
   Room(Pool& pool, std::function<Needs(Seconds)> needs)
-      : meter(pool), pool_(pool), system_(pool.system()), needs_(std::move(needs)) {}
+      : meter(pool), spill(pool.system()), pool_(pool), system_(pool.system()), needs_(std::move(needs)) {}
 
   /// A process stays in its service once it has joined, as its tensors may outlive its models.
   /// True if it was not in this one. Throws Error if it cannot join.
@@ -66,7 +67,27 @@ class Room {
   const RoomLease::Others& others() const;
   void describe(Stats& stats) const;
 
+  /// What the process could still take, by the kernel's figures alone. That is all there is to know
+  /// before the first request, when malloc serves every tensor.
+  struct Unused {
+    std::uint64_t of_limit = boundless_bytes;
+    std::uint64_t at_most = boundless_bytes;  ///< With the rest of the container, under a share.
+  };
+  std::uint64_t limit_while_loading() const {
+    return std::min(process_limit_.value_or(boundless_bytes),
+                    share_ ? share_->memory_bytes.value_or(0) : boundless_bytes);
+  }
+  /// If less than `wanted` is unused, it has malloc give its free pages back first.
+  Unused unused_while_loading(Lock& lock, std::uint64_t wanted);
+
+  /// Zero if nothing may spill.
+  std::uint64_t spill_limit() const { return spilling ? spilling->spill_bytes : 0; }
+  /// A tensor in a file, or null. `cause` is then an errno, or 0 if the service's spill is used up.
+  void* spill_tensor(Lock& lock, std::uint64_t size, int& cause);
+
   Meter meter;
+  Spill spill;
+  std::optional<Limits> spilling;  ///< Those of the model with the least spill.
   /// What a child of fork() has from its parent's requests. It can neither use nor free that, so it
   /// does not count against the child's own limit.
   std::uint64_t inherited_bytes = 0;
@@ -78,6 +99,7 @@ class Room {
   std::uint64_t process_room() const;
   void check_service(Lock& lock, bool must_measure);
   void note_figures();
+  std::uint64_t least_cache_bytes() const;
 
   Pool& pool_;
   System& system_;
@@ -90,6 +112,10 @@ class Room {
   std::uint64_t beside_pool_ = 0;
   std::uint64_t dirty_ = 0;
   std::uint64_t service_peak_ = 0;
+  std::uint64_t spill_peak_ = 0;
+  std::uint64_t spilled_tensors_ = 0;
+  std::int64_t rest_while_loading_ = 0;
+  Seconds next_rest_while_loading_{0};
   Seconds made_sure_at_ = Seconds::min();
   Seconds next_check_{0};
   Seconds next_rest_{0};

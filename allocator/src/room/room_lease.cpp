@@ -34,6 +34,7 @@ void RoomLease::look(const Needs& needs, Seconds now) {
     mix(sum.members, record.process);
     sum.outside += record.outside;
     sum.resident += record.resident;
+    sum.spilled += record.spilled;
     if (worker.is_stopped(now)) {
       sum.leased += record.resident;
       sum.kept += record.resident;
@@ -50,6 +51,7 @@ void RoomLease::look(const Needs& needs, Seconds now) {
     sum.best_room = std::max(sum.best_room, record.best_room);
     sum.moved_at = std::max(sum.moved_at, its.moved_at);
     sum.are_moving |= its.is_moving;
+    sum.are_spilling |= its.is_spilling;
     sum.have_explorer |= its.has_explorer;
     if (its.first_since == Seconds::max()) continue;
     sum.yield_first |= turn_to_yield(its, record.process) > turn_to_yield(needs, own.process);
@@ -101,7 +103,7 @@ void RoomLease::cut(const Needs& needs) {
 
 // Pages that others give back cost them faults, so it asks only for what lets a wait go on.
 void RoomLease::publish(const Needs& needs, Seconds now) {
-  own.needs = limit ? needs : Needs{.is_busy = needs.is_busy};
+  own.needs = limit ? needs : Needs{.is_busy = needs.is_busy, .is_spilling = needs.is_spilling};
   own.needs.has_explorer |= may_explore_;
   own.short_by = 0;
   for (const std::uint64_t room : {own.needs.for_any, own.needs.for_first}) {

@@ -28,9 +28,11 @@ class RoomLease {
     std::uint64_t spare = 0;  ///< The part that they give up on request.
     std::uint64_t short_by = 0;
     std::uint64_t best_room = 0;
+    std::uint64_t spilled = 0;
     std::optional<WorkerRecord> first;  ///< Of the worker whose wait is the oldest.
     Seconds moved_at{0};
     bool are_moving = false;
+    bool are_spilling = false;
     bool have_explorer = false;
     bool yield_first = false;  ///< If nothing can move, it is for one of them to refuse a request.
   };

@@ -17,6 +17,7 @@ struct WorkerRecord {
   std::uint64_t lease = 0;      ///< What they and its reservations may take.
   std::uint64_t short_by = 0;   ///< It asks the others to cut their leases by this much.
   std::uint64_t best_room = 0;  ///< The most that the service has lately had.
+  std::uint64_t spilled = 0;
   Needs needs;
   Seconds heartbeat{0};
   std::uint64_t checksum = 0;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "base/system.h"
@@ -20,6 +21,8 @@ struct Supply {
   std::uint64_t may_return = 0;  ///< The room has been this much larger, and may be again.
   bool will_grow = false;        ///< More room is on its way to the first in line.
   bool may_explore = true;       ///< The right to have an explorer comes with the room.
+  bool may_spill = false;        ///< A request that would be refused can go on with files.
+  bool others_spill = false;     ///< Another queue has an active request that does.
   bool is_final = false;         ///< All that could be given back has been.
 };
 
@@ -42,7 +45,8 @@ struct Needs {
   bool is_busy = false;  ///< It has a request, open or waiting.
   bool has_explorer = false;
   bool wants_explorer = false;
-  std::uint32_t padding = 0;  ///< So that every byte has a value.
+  bool is_spilling = false;
+  std::array<bool, 3> padding{};  ///< So that every byte has a value.
 };
 
 }  // namespace memplan::detail

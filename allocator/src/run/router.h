@@ -48,6 +48,23 @@ class Router {
     free_without_hit(pointer);
   }
 
+  /// It is no event of the calling thread's run, if there is one.
+  static Data allocate_outside_runs(std::size_t size) {
+    if (size >= Gate::min_large_bytes && Host::gate().has_limit() && size <= PTRDIFF_MAX) {
+      return Host::gate().stops_tensors() ? allocate_under_limit(size) : allocate_while_loading(size);
+    }
+    Data data = allocate_ordinary(size);
+    Elsewhere::note_allocation(size);
+    if (size >= Pool::min_bytes_to_make_room_for) [[unlikely]] {
+      Host::pool().make_room_for(data.get(), size);
+    }
+    return data;
+  }
+
+  static bool is_own(const void* pointer) {
+    return Host::pool().may_contain(pointer) || Host::gate().spill().contains(pointer);
+  }
+
  private:
   static Data own(RunState& run, void* pointer, std::size_t size) {
     Data data = Host::own(pointer);
@@ -56,6 +73,11 @@ class Router {
       Host::report_allocation(pointer, size);
     }
     return data;
+  }
+
+  static Data own_reported(void* pointer, std::size_t size) {
+    if (Host::is_profiling()) Host::report_allocation(pointer, size);
+    return Host::own(pointer);
   }
 
   static auto unless_refused(const auto& ask) try {
@@ -82,15 +104,15 @@ class Router {
         request && request->try_join() ? request.get() : nullptr, release);
     Grant grant = unless_refused([&] { return Host::gate().take(held.get(), size); });
     Elsewhere::note_allocation(size);
-    void* pointer = nullptr;
+    void* pointer = grant.take_spilled();
+    if (pointer != nullptr) return own_reported(pointer, size);
     const auto take = [&](std::uint64_t budget) {
       return Host::pool().allocate(size, budget, pointer);
     };
     if (grant.take_from_pool(Host::pool(), UINT64_MAX, std::cref(take)) == Pool::Result::granted) {
       grant.prepare(pointer);
       grant.keep(pointer, true);
-      if (Host::is_profiling()) Host::report_allocation(pointer, size);
-      return Host::own(pointer);
+      return own_reported(pointer, size);
     }
     Data data = allocate_ordinary(size);
     pointer = Host::disown(data);
@@ -98,15 +120,11 @@ class Router {
     return pointer != nullptr ? Host::own(pointer) : std::move(data);
   }
 
-  static Data allocate_outside_runs(std::size_t size) {
-    if (size >= Gate::min_large_bytes && Host::gate().stops_tensors() && size <= PTRDIFF_MAX) {
-      return allocate_under_limit(size);
-    }
+  [[gnu::noinline]] static Data allocate_while_loading(std::size_t size) {
+    void* const block = unless_refused([&] { return Host::gate().take_while_loading(size); });
+    if (block != nullptr) return own_reported(block, size);
     Data data = allocate_ordinary(size);
-    Elsewhere::note_allocation(size);
-    if (size >= Pool::min_bytes_to_make_room_for) [[unlikely]] {
-      Host::pool().make_room_for(data.get(), size);
-    }
+    Host::gate().note_loaded(data.get(), size);
     return data;
   }
 
@@ -124,7 +142,7 @@ class Router {
   }
 
   [[gnu::noinline]] static void free_without_hit(void* pointer) {
-    if (Host::pool().may_contain(pointer)) Host::report_free(pointer);
+    if (is_own(pointer)) Host::report_free(pointer);
     for (RunState* run = innermost_run; run != nullptr; run = run->outer.get()) {
       if (run->free(pointer)) return;
     }
@@ -132,7 +150,7 @@ class Router {
     const bool may_be_large = Host::pool().may_contain(pointer) || gate.holds_unpooled();
     if (may_be_large) gate.shrink(pointer, 0);
     const bool was_pooled = Host::pool().free(pointer);
-    if (!was_pooled) Host::free_ordinary(pointer);
+    if (!was_pooled && !gate.spill().free(pointer)) Host::free_ordinary(pointer);
     if (may_be_large) gate.note_freed();
     if (was_pooled && innermost_run == nullptr) Host::pool().offer_free_pages();
   }

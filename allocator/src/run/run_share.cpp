@@ -102,7 +102,7 @@ void RunShare::leave() noexcept {
   if (request_) request_->release(completed_ || !is_own_);
 }
 
-Grant RunShare::take(std::uint64_t size, bool is_optional) {
+Grant RunShare::take(std::uint64_t size, Need need) {
   if (!runtime_.gate.stops_tensors()) return {};
   // Signal handlers may run while it waits, in the middle of this run's allocation. They must not
   // reach the run.
@@ -110,7 +110,7 @@ Grant RunShare::take(std::uint64_t size, bool is_optional) {
     RunState* const run = std::exchange(innermost_run, nullptr);
     ~HiddenRun() { innermost_run = innermost_run != nullptr ? innermost_run : run; }
   } const hidden;
-  return runtime_.gate.take(request_.get(), size, is_optional);
+  return runtime_.gate.take(request_.get(), size, need);
 }
 
 void RunShare::note_arena(const Schedule& schedule, const Lease& lease) {

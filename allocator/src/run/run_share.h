@@ -27,7 +27,7 @@ class RunShare {
   void note_completed() { completed_ = true; }
 
   /// Empty if there is no memory limit, or if an optional size cannot be had.
-  Grant take(std::uint64_t size, bool is_optional);
+  Grant take(std::uint64_t size, Need need);
 
   void note_arena(const Schedule& schedule, const Lease& lease);
   /// After each free of a slice.

@@ -41,6 +41,10 @@ void RunState::start(RunState* around) {
     report_.traced = recorder_.has_value();
     report_.schedule = std::move(setup.schedule);
     if (report_.schedule && setup.leases_arena) lease_arena();
+    if (report_.schedule && !replay_ && share_ && share_->request()) {
+      if (const auto memory = runtime_.gate.memory_while_spilling(*share_->request()))
+        idle_buffers_.emplace(*report_.schedule, *memory);
+    }
     // What a run does for want of room says nothing about its model.
     const bool lacked_room = report_.schedule && !replay_ && may_use_pool_;
     report_.basis = lacked_room ? Basis::provisional : setup.basis;
@@ -73,7 +77,7 @@ void RunState::lease_arena() {
   replay_.emplace(*report_.schedule, report_.tally);
   const std::uint64_t size = std::max(replay_->top(), slot_alignment);
   if (share_ && runtime_.gate.stops_tensors()) {
-    grant_ = share_->take(size, true);
+    grant_ = share_->take(size, Need::optional);
     if (!grant_) return replay_.reset();
   }
   const Pool::Result result = take_from_pool(
@@ -122,6 +126,7 @@ void* RunState::allocate(std::uint64_t size) {
     }
     last_was_apart_ = offset == Replay::placed_apart;
   }
+  const bool is_idle = idle_buffers_ && idle_buffers_->is_next(size);
   const bool suits_malloc =
       size < min_pool_allocation && ordinary_bytes_ + size <= max_ordinary_bytes;
   if (suits_malloc) return nullptr;
@@ -133,7 +138,8 @@ void* RunState::allocate(std::uint64_t size) {
         runtime_.gate.is_short_of(share_->request().get(), size)) {
       abandon_arena();
     }
-    if (share_) grant_ = share_->take(size, false);
+    if (share_) grant_ = share_->take(size, is_idle ? Need::idle : Need::memory);
+    if (void* const block = grant_.take_spilled()) return note_unplanned(block, {size}), block;
     return may_use_pool_ ? allocate_from_pool(size) : nullptr;
   } catch (const Interrupted&) {
     handover_.end(false);  // Python may raise the signal's exception in place of closing the run.
@@ -281,6 +287,7 @@ void RunState::wind_up() noexcept {
   // A handle, or an idle thread, may hold this object for long.
   replay_.reset();
   recorder_.reset();
+  idle_buffers_.reset();
   unplanned_ = decltype(unplanned_)();
   report_.trace.reset();
   report_.schedule.reset();

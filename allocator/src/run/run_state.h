@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "pool/lease.h"
+#include "replay/idle_buffers.h"
 #include "replay/replay.h"
 #include "run/handover.h"
 #include "run/recorder.h"
@@ -131,6 +132,7 @@ class RunState {
   const RunShape shape_;
   std::optional<RunShare> share_;  // Set if it must pass the gate.
   Grant grant_;                    // For the allocation that is under way.
+  std::optional<IdleBuffers> idle_buffers_;  // Set if it spills, and has a plan.
   std::optional<Recorder> recorder_;
   std::unordered_map<const void*, Unplanned> unplanned_;
   std::uint64_t unplanned_bytes_ = 0;

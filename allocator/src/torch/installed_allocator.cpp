@@ -7,6 +7,7 @@
 #include <new>
 
 #include "memplan/error.h"
+#include "memplan/hooks.h"
 #include "memplan/run_allocator.h"
 #include "refusals.h"
 #include "run/router.h"
@@ -76,7 +77,7 @@ class MobileAllocator final : public c10::Allocator {
   }
   c10::DeleterFnPtr raw_deleter() const final {
     return [](void* pointer) {
-      if (LibTorch::pool().may_contain(pointer)) return Router::free(pointer);
+      if (Router::is_own(pointer)) return Router::free(pointer);
       original().raw_deallocate(pointer);
     };
   }
@@ -148,6 +149,27 @@ void RunAllocator::copy_data(void* to, const void* from, std::size_t size) const
   if (size > 0) std::memcpy(to, from, size);
 }
 #endif
+
+// Fresh pages are zeros already, and cost nothing until they are written.
+void* detail::allocate_array(std::size_t size, bool is_zeroed) noexcept try {
+  c10::DataPtr data = memplan::Router::allocate_outside_runs(size);
+  if (data.get() != data.get_context()) return nullptr;
+  auto* const start = static_cast<std::byte*>(data.release_context());
+  if (!is_zeroed || LibTorch::gate().spill().contains(start)) return start;
+  System& system = process_runtime().system;
+  const std::uint64_t head = -reinterpret_cast<std::uintptr_t>(start) % system.page_bytes();
+  const std::uint64_t middle = round_down(size - head, system.page_bytes());
+  const bool stays_lazy = !LibTorch::gate().counts_unwritten() && system.discard(start + head, middle);
+  std::memset(start, 0, stays_lazy ? head : size);
+  std::memset(start + head + middle, 0, size - head - middle);
+  return start;
+} catch (const std::exception&) {
+  return nullptr;
+}
+
+void detail::free_array(void* array) noexcept {
+  memplan::Router::free(array);
+}
 
 void detail::install_allocator() {
   installed_allocator();

@@ -116,6 +116,10 @@ bool has_memory_limit() noexcept {
   return process_runtime().gate.has_limit();
 }
 
+std::optional<MemoryLimitError> latest_refusal() {
+  return latest_refusal_of_thread();
+}
+
 std::optional<MemoryLimitError> refusal_in(std::string_view text) {
   return refusal_behind(text);
 }

@@ -40,6 +40,12 @@ def raise_if_refusal(error: BaseException) -> None:
     """Gives its own type back to a refusal that TorchScript or AOTInductor has passed on."""
     if isinstance(error, MemoryLimitError):
         _drop_frames(error)
+    elif isinstance(error, MemoryError) and (found := native.latest_refusal()):
+        if hasattr(error, "reason"):
+            return
+        _drop_frames(error)  # It is NumPy's, which has no way to say why.
+        vars(error).update(reason=found[1], needed_bytes=found[2], available_bytes=found[3])
+        vars(error).setdefault("__notes__", []).append(found[0].decode(errors="replace"))
     elif type(error) is RuntimeError and (
         found := native.refusal_in(str(error).encode(errors="replace"))
     ):

@@ -94,9 +94,10 @@ def _follow_requests() -> None:
 def detect_runs() -> None:
     if not native.detect_runs():
         return
-    if os.environ.get("MEMPLAN_MEMORY_LIMIT"):
+    if native.has_limit():
         _follow_requests()
-    if os.environ.get("MEMPLAN_MEMORY_LIMIT") or os.environ.get("MEMPLAN_MAX_CONCURRENT_RUNS"):
+        native.limit_arrays()
+    if native.has_limit() or os.environ.get("MEMPLAN_MAX_CONCURRENT_RUNS"):
         follow_thread_pools()
     call = torch.nn.Module.__call__
     has_run = native.has_run

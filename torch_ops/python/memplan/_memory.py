@@ -55,6 +55,7 @@ class ModelMemory:
         if memory.has_limits:
             refuse_green_threads()
             follow_thread_pools()
+            native.limit_arrays()
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has the same options and plans."""

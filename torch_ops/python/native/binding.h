@@ -48,6 +48,9 @@ void let_python_run_during_waits();
 /// The request in the calling thread's context, or null. It needs no GIL.
 std::shared_ptr<detail::RequestState> request_of_context();
 
+/// Under a limit, it covers the large NumPy arrays that the calling context makes from now on.
+void limit_arrays();
+
 /// memplan.MemoryLimitError.
 py::object refusal_type();
 

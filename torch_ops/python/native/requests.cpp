@@ -136,6 +136,7 @@ class Scopes {
   void push(Hold& held, bool binds_thread) {
     Scope scope{std::move(held), std::this_thread::get_id()};
     if (const RequestHandle& handle = scope.held.handle()) {
+      limit_arrays();
       if (binds_thread) scope.binding = handle.bind(false);
       scope.before = value_of_variable();
       scope.own = py::capsule(new WeakRequest(handle.state()), capsule_name, [](PyObject* capsule) {
@@ -231,12 +232,14 @@ void bind_requests(py::module_& module) {
   module.def("has_request", [] { return static_cast<bool>(RequestHandle::current()); });
   module.def("has_limit", detail::has_memory_limit);
   module.def("can_serve", can_serve, py::call_guard<WithoutGil>());
-  module.def("refusal_in", [](const std::string& text) -> py::object {
-    const std::optional<MemoryLimitError> error = detail::refusal_in(text);
+  module.def("limit_arrays", limit_arrays);
+  static constexpr auto fields_of = [](const std::optional<MemoryLimitError>& error) -> py::object {
     if (!error) return py::none();
     return py::make_tuple(py::bytes(error->what()), to_string(error->reason), error->needed_bytes,
                           error->available_bytes);
-  });
+  };
+  module.def("refusal_in", [](const std::string& text) { return fields_of(detail::refusal_in(text)); });
+  module.def("latest_refusal", [] { return fields_of(detail::latest_refusal()); });
 }
 
 }  // namespace memplan::python

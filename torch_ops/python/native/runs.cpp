@@ -41,6 +41,7 @@ class RunContext {
     if (was_entered_.exchange(true)) throw Error("a run can be entered only once");
     const Call call = std::move(call_);  // So that the run does not keep the inputs alive.
     if (!call.model.is_none() && is_capturing()) return;
+    limit_arrays();
     const bool is_within_traced_run = detail::run_is_traced();
     Run run = memory_of(call)->run(as_inputs(call.positional, call.named));
     names_modules_ = !is_within_traced_run && detail::run_is_traced();
