@@ -84,13 +84,18 @@ def call_operator(operator: Any, sample: Any) -> object:
     return operator(first, *rest, **named), inputs
 
 
-def call_module(kind: Any, training: bool, sample: Any) -> object:
+def call_module(kind: Any, training: bool, sample: Any, wrap: Any = None) -> object:
     made, given = sample.constructor_input, sample.forward_input
     settings, named_settings, inputs, named = copied(
         (made.args, made.kwargs, given.args, given.kwargs)
     )
     module = kind(*settings, **named_settings).float().train(training)
-    return module(*inputs, **named), inputs, named, module.state_dict()
+    return (wrap(module) if wrap else module)(*inputs, **named), inputs, named, module.state_dict()
+
+
+def call_compiled(call: partial[object], prepare: Callable[[Any], Any]) -> object:
+    torch.compiler.reset()
+    return call(wrap=lambda module: torch.compile(prepare(module), backend="eager"))
 
 
 def operator_calls(operator: Any) -> list[Call]:
@@ -241,6 +246,29 @@ def check(samples: Iterable[Sample], seed: int) -> Results:
     return results
 
 
+@torch.no_grad()
+def check_compiled(samples: Iterable[Sample], seed: int) -> int:
+    """Compiles each module's samples, plain and enabled. Returns the exit status."""
+    counts: Counter[str] = Counter()
+    for sample in samples:
+        call = sample.call
+        if not isinstance(call, partial) or call.func is not call_module:
+            continue
+        digests: list[bytes | str] = []
+        for prepare in (lambda module: module), memplan.enable:
+            try:
+                digests.append(digest_of(Sample("", 0, partial(call_compiled, call, prepare)), seed))
+            except Exception as error:
+                digests.append(repr(error))
+        plain, enabled = digests
+        verdict = "skipped" if isinstance(plain, str) else "same" if plain == enabled else "differing"
+        counts[verdict] += 1
+        if verdict == "differing":
+            print(f"differs: {sample} {enabled!r}")
+    print(", ".join(f"{counts[name]} {name}" for name in ("same", "skipped", "differing")))
+    return 1 if counts["differing"] or not counts["same"] else 0
+
+
 def report(results: Results) -> int:
     """Returns the exit status."""
     for reason, counts in results.skipped.items():
@@ -267,6 +295,9 @@ def main() -> int:
         "--share", type=float, default=1, help="of each one's samples, rounded up (default: 1)"
     )
     parser.add_argument("--threads", type=int, default=1, help="intra-op threads (default: 1)")
+    parser.add_argument(
+        "--compiled", action="store_true", help="compare compiled modules, enabled and plain"
+    )
     arguments = parser.parse_args()
     if not 0 < arguments.share <= 1:
         parser.error("--share must be above 0 and at most 1")
@@ -275,6 +306,8 @@ def main() -> int:
     torch.set_num_threads(arguments.threads)
     warnings.simplefilter("ignore")
     samples = draw_samples(arguments.seed, arguments.share, arguments.names)
+    if arguments.compiled:
+        return check_compiled(samples, arguments.seed)
     return report(check(samples, arguments.seed))
 
 

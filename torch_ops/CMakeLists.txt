@@ -1,13 +1,14 @@
 memplan_add_library(torch_ops
   src/batch_splitter.cpp
-  src/batch_values.cpp
   src/detect_runs.cpp
   src/detected_models.cpp
   src/embed.cpp
   src/instrument.cpp
   src/module_path.cpp
   src/registration.cpp
-  src/script_classes.cpp)
+  src/rows.cpp
+  src/script_classes.cpp
+  src/splitting.cpp)
 target_link_libraries(memplan_torch_ops PUBLIC memplan::allocator)
 # LibTorch's registries keep pointers into the library.
 target_link_options(memplan_torch_ops PRIVATE LINKER:-z,nodelete)

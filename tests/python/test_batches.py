@@ -57,7 +57,7 @@ def test_a_large_call_is_split_and_a_small_one_is_not():
     model(ROWS)
     model.batches.clear()
     assert torch.equal(model(ROWS), model.function(ROWS))
-    assert model.batches == [8, 8, 8, 8, 5]  # Nothing is measured or checked again.
+    assert model.batches == [2, 8, 8, 8, 8, 5]  # The audit, and nothing is measured again.
 
 
 def test_parts_do_not_follow_the_traffic():
@@ -151,10 +151,11 @@ def test_a_model_that_pads_its_images_is_split_only_while_they_are_of_one_size()
 
     model, images = split(function), [torch.rand(4, 1000) for _ in range(40)]
     model(images)
-    assert (before := runs_of(model)) > 2
+    assert runs_of(model) > 2
+    assert why_not_split(model) == ""
     images[29] = torch.rand(4, 1100)
     assert torch.equal(model(images), function(images))
-    assert runs_of(model) == before + 1
+    assert "other rows" in why_not_split(model)
 
 
 def sequence_first(layer):
@@ -188,11 +189,86 @@ def test_what_parts_would_change_runs_whole(name):
     model = split(copy.deepcopy(function))
     model(torch.ones_like(ROWS))  # Equal rows prove nothing.
     for rows in (ROWS, torch.cat([torch.ones(36, 64, 64), ROWS[:1]])):
-        before = runs_of(model)
         result, expected = model(rows.clone()), function(rows.clone())
-        assert runs_of(model) == before + 1
         assert str(result) == str(expected)
     assert reason in why_not_split(model)
+
+
+def test_a_packed_lstm_whose_lengths_are_sorted():
+    lstm = sequence_first(lambda: nn.LSTM(64, 64, batch_first=True))
+
+    def function(x, lengths):
+        packed = nn.utils.rnn.pack_padded_sequence(x, lengths, batch_first=True)
+        return nn.utils.rnn.pad_packed_sequence(lstm(packed)[0], batch_first=True)[0].mean(1)
+
+    lengths = torch.tensor([64] * 20 + [9] * 17)
+    assert torch.equal(split(function)(ROWS, lengths), function(ROWS, lengths))
+
+
+def test_a_model_that_trims_to_its_longest_mask_is_audited_on_each_call():
+    def function(x, mask):
+        return x[:, : int(mask.sum(1).max())].tanh().mean(1)
+
+    model, mask = split(function), torch.ones(37, 64, dtype=torch.long)
+    assert_close(model(ROWS, mask), function(ROWS, mask))
+    assert runs_of(model) > 2
+    mask[16:24, 20:] = 0
+    assert torch.equal(model(ROWS, mask), function(ROWS, mask))
+
+
+def test_a_large_value_excuses_no_other():
+    def function(x):
+        y = x.tanh().sum(1)
+        y = y - y.mean(0)
+        y[:, 0] = -1e9
+        return y
+
+    assert torch.equal(split(function)(ROWS), function(ROWS))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_dynamically_quantised_model_runs_whole():
+    layer = torch.ao.quantization.quantize_dynamic(nn.Sequential(nn.Linear(64, 64)))
+    model = split(lambda x: layer(x).argmax(2))
+    assert torch.equal(model(ROWS), model.function(ROWS))
+    assert "quantises dynamically" in why_not_split(model)
+
+
+@pytest.mark.parametrize("has_its_own", [False, True])
+@pytest.mark.parametrize("rows", [3, 37])
+def test_a_random_model_finds_its_generator_as_plain_would(rows, has_its_own):
+    generator = torch.Generator() if has_its_own else torch.default_generator
+    given = generator if has_its_own else None
+    model = split(lambda x: x + torch.rand(x.shape, generator=given))
+    results = []
+    for call in model, model.function:
+        generator.manual_seed(1)
+        results.append((call(ROWS[:rows]), generator.get_state()))
+    assert identical(*results)
+
+
+def test_an_input_that_is_not_split_is_not_copied():
+    index, seen = torch.randn(8192, 64), set()
+    model = split(lambda x, index: (seen.add(index.data_ptr()), x.tanh() @ index[:64])[1])
+    model(ROWS, index)
+    assert seen == {index.data_ptr()}
+    assert runs_of(model) > 2
+
+
+@pytest.mark.parametrize("as_lists", [False, True])
+def test_the_one_long_row_is_the_one_measured(as_lists):
+    def function(tokens):
+        seen.append(len(tokens))
+        longest = max(map(len, tokens)) if as_lists else int(tokens.count_nonzero(1).max())
+        return torch.zeros(len(tokens), longest, longest)[:, 0, 0].clone()
+
+    seen, model = [], split(nn.Identity())
+    model.forward = function
+    for length in 8, 128:  # A row of 128 takes a quarter of a part.
+        tokens = [[7] * (length if row == 23 else 8) for row in range(37)]
+        padded = [torch.tensor(row) for row in tokens]
+        model(tokens if as_lists else nn.utils.rnn.pad_sequence(padded, batch_first=True))
+    assert seen[-3:] == [2, 2, 1]
 
 
 def test_the_one_row_that_differs_is_found():

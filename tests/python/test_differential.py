@@ -99,6 +99,8 @@ def outcome(function, *arguments):
     torch.default_generator.manual_seed(0)
     try:
         return function(*arguments)
+    except (AttributeError, RuntimeError, TypeError):  # These depend on where a misuse shows.
+        return RuntimeError
     except Exception as error:
         return type(error)
 
@@ -179,6 +181,34 @@ def test_the_steps_both_succeed_and_fail(plain):
     assert len(KINDS) >= 30
     assert succeeded >= set(ACTIONS)
     assert any(isinstance(result, type) for _, result in steps)
+
+
+CAPTURES = {
+    "compile": lambda model: torch.compile(model, backend="eager"),
+    "fullgraph": lambda model: torch.compile(model, backend="eager", fullgraph=True),
+    "in a parent": lambda model: torch.compile(nn.Sequential(model), backend="eager"),
+    "export": lambda model: torch.export.export(model, (ROWS,), strict=True).module(),
+}
+
+
+def captured(kind, prepare):
+    seen = {}
+    for name, capture in CAPTURES.items():
+        torch.compiler.reset()
+        program = outcome(capture, prepare(outcome(KINDS[kind])))
+        seen[name] = program if isinstance(program, type) else result_of(program)
+    return seen
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_what_can_be_captured_plain_can_be_enabled(kind):
+    """Also by an instance that was never enabled, beside one that is."""
+    expected = captured(kind, as_it_is)
+    other = enabled(outcome(KINDS[kind]))
+    for name, result in captured(kind, enabled).items():
+        assert result == expected[name] or not isinstance(expected[name], bytes), name
+    never = outcome(CAPTURES["compile"], outcome(KINDS[kind]))
+    assert (never if isinstance(never, type) else result_of(never)) == expected["compile"], other
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -1,7 +1,8 @@
 # The Python package, importable from the build tree with PYTHONPATH=BUILD/python.
 
-if(NOT Python_FOUND)
-  message(STATUS "memplan: without Python's headers, its package is not built")
+find_library(torch_python torch_python PATHS ${TORCH_INSTALL_PREFIX}/lib NO_DEFAULT_PATH NO_CACHE)
+if(NOT Python_FOUND OR NOT torch_python)
+  message(STATUS "memplan: without Python's headers and a LibTorch for Python, its package is not built")
   return()
 endif()
 
@@ -31,7 +32,7 @@ Python_add_library(memplan_native MODULE WITH_SOABI ${native_sources})
 memplan_configure(memplan_native)
 set_target_properties(memplan_native PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH "$ORIGIN/${libraries}")
-target_link_libraries(memplan_native PRIVATE memplan::memplan memplan_pybind11)
+target_link_libraries(memplan_native PRIVATE memplan::memplan memplan_pybind11 ${torch_python})
 
 # One Python field for each entry of a list in the C++ headers. The rest of the arguments are pairs
 # of a C++ type and its Python annotation.

@@ -7,7 +7,6 @@
 
 #include "memplan/export.h"
 #include "memplan/memory_limit_error.h"
-#include "memplan/options.h"
 
 // What memplan's own bindings need of the allocator. None of it is public.
 
@@ -49,9 +48,6 @@ struct HostHooks {
 
 /// `hooks` must outlive every wait that starts while it is set. Null removes them.
 MEMPLAN_API void set_host_hooks(const HostHooks* hooks) noexcept;
-
-/// Writes a line to memplan's log, for the model that has these options.
-MEMPLAN_API void log_warning(const Options& options, const std::string& message);
 
 /// Ends memplan's threads until the next run, and gives back the free pages that it would have.
 MEMPLAN_API void park_background_thread();

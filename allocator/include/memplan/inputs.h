@@ -18,6 +18,21 @@ namespace detail {
 
 class RunShape;
 
+/// Calls `visit(key, item)` for the items of a tuple, a list or a dict, until that returns false.
+void for_each_item(const c10::IValue& container, const auto& visit) {
+  if (container.isGenericDict()) {
+    for (const auto& entry : container.toGenericDict()) {
+      if (!visit(entry.key(), entry.value())) return;
+    }
+    return;
+  }
+  const c10::ArrayRef<c10::IValue> items =
+      container.isList() ? container.toListRef() : container.toTupleRef().elements().asArrayRef();
+  for (std::int64_t index = 0; index < std::ssize(items); ++index) {
+    if (!visit(c10::IValue(index), items[index])) return;
+  }
+}
+
 /// Sums a call's arguments up into its shape. A reader visits them depth first: for each value it
 /// calls take_value(), and then one of the others. Saved plans hold the digest that results, so it
 /// uses nothing that varies between processes or versions.

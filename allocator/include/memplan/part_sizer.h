@@ -26,8 +26,8 @@ inline double rounding_share_of(c10::ScalarType type) {
 /// bits of a result. Thread-safe.
 class MEMPLAN_API PartSizer {
  public:
-  /// `memory` must outlive it.
-  explicit PartSizer(ModelMemory& memory);
+  /// The memory must outlive it.
+  explicit PartSizer(ModelMemory& its_memory);
   PartSizer(const PartSizer&) = delete;
   PartSizer& operator=(const PartSizer&) = delete;
   ~PartSizer();
@@ -51,6 +51,8 @@ class MEMPLAN_API PartSizer {
   /// After a call that could not be split has run whole, or was refused. If it was large, a finding
   /// and one warning give `reason`, which continues "... because".
   void note_unsplit(Inputs inputs, const std::string& reason);
+
+  ModelMemory& memory;
 
  private:
   struct State;

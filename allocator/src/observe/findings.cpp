@@ -240,7 +240,7 @@ std::vector<Diagnosis> diagnose(const Options& options, const Health::Summary& h
   } else if (recent.runs == 0) {
     all.push_back({{"no_runs", 0, "No run has finished.",
                     "If requests were served, they did not pass through a run. In Python, name "
-                    "the method that they call in methods=."}});
+                    "the method that they call in methods=, as in enable(model, methods=[\"encode\"])."}});
   }
   for (std::size_t index = 0; index < cause_count; ++index) {
     const auto cause = static_cast<Cause>(index);

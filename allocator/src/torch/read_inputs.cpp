@@ -43,13 +43,9 @@ void read_values(c10::ArrayRef<c10::IValue> values, int depth, ShapeBuilder& bui
   }
 }
 
-void read_list(c10::ArrayRef<c10::IValue> items, int depth, ShapeBuilder& builder) {
-  if (!items.empty() && (items[0].isScalar() || items[0].isString())) {
-    builder.add_data_list(items.size());
-  } else {
-    builder.begin_list(items.size());
-    read_values(items, depth + 1, builder);
-  }
+bool is_data(const c10::IValue& value) {
+  const auto items = value.isList() ? value.toListRef() : c10::ArrayRef<c10::IValue>();
+  return !items.empty() && (items[0].isScalar() || items[0].isString());
 }
 
 void read_value(const c10::IValue& value, int depth, ShapeBuilder& builder) {
@@ -58,17 +54,15 @@ void read_value(const c10::IValue& value, int depth, ShapeBuilder& builder) {
     builder.add_tensor(*value.unsafeToTensorImpl());
   } else if (value.isObject() && !value.isModule()) {
     builder.add_object([&] { read_values(value.toObjectRef().slots(), depth + 1, builder); });
-  } else if (value.isTuple()) {
-    builder.begin_tuple();
-    read_values(value.toTupleRef().elements(), depth + 1, builder);
-  } else if (value.isList()) {
-    read_list(value.toListRef(), depth, builder);
-  } else if (value.isGenericDict()) {
-    builder.begin_dict();
-    for (const auto& entry : value.toGenericDict()) {
-      if (!builder.take_value()) break;
-      read_value(entry.value(), depth + 1, builder);
-    }
+  } else if (is_data(value)) {
+    builder.add_data_list(value.toListRef().size());
+  } else if (value.isTuple() || value.isList() || value.isGenericDict()) {
+    if (value.isTuple()) builder.begin_tuple();
+    if (value.isList()) builder.begin_list(value.toListRef().size());
+    if (value.isGenericDict()) builder.begin_dict();
+    for_each_item(value, [&](const c10::IValue& /*key*/, const c10::IValue& item) {
+      return builder.take_value() && (read_value(item, depth + 1, builder), true);
+    });
   } else if (value.isBool()) {
     builder.add_flag(value.toBool());
   } else if (value.isNone()) {

@@ -17,7 +17,7 @@ namespace memplan {
 /// Serves a TorchScript module's forward under split_batches: a call that needs too much runs in
 /// parts along its first dimension, each part a run. Any other call is one run, as is every call
 /// when the option is off. Keep it for as long as the module serves, since it remembers what it has
-/// measured and checked. Thread-safe.
+/// measured. Thread-safe.
 class MEMPLAN_API BatchSplitter {
  public:
   /// `memory` must outlive it.
@@ -34,7 +34,7 @@ class MEMPLAN_API BatchSplitter {
   std::optional<std::uint64_t> predict(const std::vector<c10::IValue>& inputs);
 
  private:
-  class State;
+  struct State;
 
   std::unique_ptr<State> state_;
 };

@@ -2,18 +2,29 @@
 
 import copy
 import operator
+import sys
 import weakref
 from collections.abc import Callable
 from functools import partial
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
-from memplan import _unplanned
-from memplan._capture import is_dynamo_tracing, runs_eagerly
+from memplan._capture import is_dynamo_tracing, make_entrance, runs_eagerly
 from memplan._library import native
 from memplan._record import RECORD, Record
 from memplan._request import Request, is_lazy
 from memplan._sizes import sizes_of_call
+
+
+# By the function that each calls, so that models of one class are compiled once.
+_entrances: weakref.WeakKeyDictionary[Any, Callable[..., Any]] = weakref.WeakKeyDictionary()
+
+
+@runs_eagerly
+def _entrance_for(method: Any) -> Callable[..., Any]:
+    function = method.__func__ if type(method) is MethodType else method
+    key = function if type(function) is FunctionType else type(function)
+    return _entrances.get(key) or _entrances.setdefault(key, make_entrance())
 
 
 @runs_eagerly
@@ -47,8 +58,6 @@ def _call_in_run(
 ) -> Any:
     if name not in record.methods:  # It is generate, whose steps are the runs.
         return method(*inputs, **named_inputs)
-    if _unplanned.watched:
-        _unplanned.stop_watching(id(model))
     if record.splitter is None or is_lazy(method):
         return _run(record, model, method, inputs, named_inputs)
     serve = partial(_run, record, model, method)
@@ -64,7 +73,7 @@ def _run(
     named_inputs: dict[str, Any],
 ) -> Any:
     with native.Run(record.memory._native, inputs, named_inputs, model):
-        return record.entrance(method, inputs, named_inputs)
+        return _entrance_for(method)(method, inputs, named_inputs)
 
 
 class PlannedMethod:
@@ -134,3 +143,63 @@ class PlannedMethod:
 
     def __repr__(self) -> str:
         return f"<planned {self.__wrapped__!r}>"
+
+
+def unplanned(method: Any) -> Any:
+    return unplanned(method.__wrapped__) if type(method) is PlannedMethod else method
+
+
+@runs_eagerly
+def find_plain(model: Any, name: str) -> Any:
+    """What `model.name` would be without memplan."""
+    if name in model.__dict__:
+        return model.__dict__[name]
+    try:
+        return getattr(super(type(model), model), name)
+    except AttributeError:
+        return type(model).__getattr__(model, name)
+
+
+class PlannedAttribute:
+    """Stands in a planned class for one method, wherever the model's own is and whoever sets it."""
+
+    def __init__(self, plain_class: type, name: str) -> None:
+        self._plain_class, self._name = plain_class, name
+        own = getattr(plain_class, name, None)
+        self._property: Any = own if isinstance(own, property) else None
+
+    @runs_eagerly
+    def __get__(self, model: Any, owner: Any) -> Any:
+        name = self._name
+        if model is None:
+            return getattr(self._plain_class, name)
+        # torch.compile follows no property through super().
+        found = self._property.fget(model) if self._property is not None else find_plain(model, name)
+        if is_dynamo_tracing():
+            return found
+        record = model.__dict__.get(RECORD)
+        if record is None or not callable(found) or native.is_nested_deeply():
+            return found
+        asker: Any = sys._getframe().f_back
+        while asker is not None and asker.f_code.co_name == "__getattribute__":
+            asker = asker.f_back
+        # TorchScript compiles a method from its source, so it needs the function itself.
+        if asker is not None and asker.f_globals.get("__package__") == "torch.jit":
+            return unplanned(found)
+        if type(found) is PlannedMethod and found._is_of(model):
+            return found
+        is_planned = name in record.methods or native.has_limit()  # Or else it is generate.
+        is_planned &= record.memory._is_enabled
+        return PlannedMethod(found, model, name) if is_planned else found
+
+    def __set__(self, model: Any, value: Any) -> None:
+        """torch.compile reads an instance's own method from its dict, and expects to get that."""
+        if self._property:
+            self._property.__set__(model, value)
+        else:
+            model.__dict__[self._name] = value
+            model.__dict__[self._name] = self.__get__(model, type(model))
+
+    def __delete__(self, model: Any) -> None:
+        if model.__dict__.pop(self._name, self) is self:
+            raise AttributeError(self._name)

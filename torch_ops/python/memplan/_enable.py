@@ -1,82 +1,53 @@
 """Changes a model in place, so that its calls are runs.
 
-The model gets a Record among its attributes, and its class gets a __getattribute__ that looks for
-one. Nothing else changes: the class keeps its functions, and its other instances are as they were.
+The model gets a Record among its attributes, and a subclass of its class that looks for one. No
+class of the user's or of PyTorch's changes.
 """
 
-import sys
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Iterable
 from operator import attrgetter
-from types import MethodDescriptorType
 from typing import Any, TypeVar
 
 import torch
-from torch.nn.utils import parametrize
 from typing_extensions import Unpack
 
-from memplan import _unplanned
-from memplan._calls import PlannedMethod
-from memplan._capture import is_dynamo_tracing, runs_eagerly
+from memplan._calls import PlannedAttribute, find_plain, unplanned
 from memplan._embed import embedded_memory
-from memplan._library import native
 from memplan._memory import ModelMemory, Options, class_name_of
+from memplan._planned_class import give_class, plain_class_of, take_class_back
 from memplan._record import RECORD, Record
 
 _Model = TypeVar("_Model", bound=torch.nn.Module)
 
 _SETTINGS = attrgetter("methods", "options")
-_MISSING: Any = object()
-# The attributes for which a hooked class calls _redirect. It gains each name in methods=.
-_redirected = {"forward", "generate", "__reduce_ex__", "__deepcopy__"}
 
 
-@runs_eagerly
-def _redirect(model: Any, name: str, asker: dict[str, Any], found: Any = _MISSING) -> Any:
-    """Gives what `model.name` is, from what it would be without memplan.
-
-    `asker` holds the globals of the code that asks.
-    """
-    record = vars(model).get(RECORD)
-    if found is _MISSING:
-        if record is None:
-            raise AttributeError(name)  # Python goes on to __getattr__.
-        found = type(model).__getattr__(model, name)
-    if record is None or not callable(found):
-        return found
-    if type(found) is PlannedMethod and found._is_of(model):
-        return found
-    is_generate = name == "generate" and not isinstance(found, torch.nn.Module)
-    if name in record.methods or (is_generate and native.has_limit()):
-        # TorchScript compiles a method from its source, so it needs the function itself.
-        is_planned = record.memory._is_enabled and asker.get("__package__") != "torch.jit"
-        return PlannedMethod(found, model, name) if is_planned else found
-    if name == "__reduce_ex__":
-        return partial(_reduce, record, found)
-    return partial(_deepcopy, record, found) if name == "__deepcopy__" else found
+def _is_method(model: Any, name: str) -> bool:
+    method = getattr(model, name, None)
+    return callable(method) and not isinstance(method, torch.nn.Module)
 
 
-native.set_redirect(_redirected, _redirect)
+def _attributes_for(plain: Any, names: tuple[str, ...]) -> dict[str, Any]:
+    def __reduce_ex__(self: Any, protocol: int) -> Any:  # noqa: N807
+        """The state may leave the record out, and the pickle names the user's own class."""
+        reduced, record = plain.__reduce_ex__(self, protocol), vars(self).get(RECORD)
+        if isinstance(reduced, str) or record is None:
+            return reduced
+        make, arguments, *rest = reduced
+        has_state = bool(rest) and rest[0] is not None and not any(rest[3:])
+        return _rebuild, (make, arguments, *_SETTINGS(record), has_state), *rest
 
+    def __deepcopy__(self: Any, memo: dict[int, Any]) -> Any:  # noqa: N807
+        """For a class with a method of its own, which may leave the attributes out."""
+        twin, record = find_plain(self, "__deepcopy__")(memo), vars(self).get(RECORD)
+        if isinstance(twin, torch.nn.Module) and twin is not self and record is not None:
+            attach(twin, *_SETTINGS(record))
+        return twin
 
-def _hook_class(kind: Any) -> None:
-    """It is for good, as copies of a record cannot be counted. Subclasses inherit the hook."""
-    own = kind.__getattribute__
-    if own is object.__getattribute__:
-        kind.__getattribute__ = native.make_getattribute(kind)
-    elif not isinstance(own, MethodDescriptorType) and getattr(own, "__module__", "") != __name__:
-        # The class's own comes first, and torch.compile must go on seeing that it has one.
-        @runs_eagerly
-        def __getattribute__(self: Any, name: str) -> Any:  # noqa: N807
-            if is_dynamo_tracing() or name not in _redirected:
-                return own(self, name)
-            try:
-                found = own(self, name)
-            except AttributeError:
-                found = _MISSING
-            return _redirect(self, name, sys._getframe(1).f_globals, found)
-
-        kind.__getattribute__ = __getattribute__
+    attributes: dict[str, Any] = {name: PlannedAttribute(plain, name) for name in names}
+    if hasattr(plain, "__deepcopy__") or issubclass(plain, torch.jit.ScriptModule):
+        attributes["__deepcopy__"] = __deepcopy__
+    return attributes | {"__reduce_ex__": __reduce_ex__}
 
 
 def attach(
@@ -94,33 +65,11 @@ def attach(
         )
     record.memory = embedded or memory or record.memory
     record.splitter  # noqa: B018 (torch.compile must not see it being made)
-    _redirected.update(methods)
-    # torch itself moves a model to these two classes.
-    later = getattr(type(model), "cls_to_become", None)
-    earlier = type(model).__base__ if parametrize.is_parametrized(model) else None
-    for kind in filter(None, (earlier, later, type(model))):
-        _hook_class(kind)
+    generate = ("generate",) if "generate" not in methods and _is_method(model, "generate") else ()
+    give_class(model, type(model), _attributes_for, methods + generate)
     vars(model)[RECORD] = record
-    if record.memory._is_enabled and not isinstance(model, torch.jit.ScriptModule):
-        _unplanned.watch(model)
-
-
-def _deepcopy(record: Record, plain: Callable[[Any], Any], memo: dict[int, Any]) -> Any:
-    """For a class with a method of its own, which may leave the attributes out."""
-    twin = plain(memo)
-    if isinstance(twin, torch.nn.Module) and twin is not getattr(plain, "__self__", None):
-        attach(twin, record.methods, record.options)
-    return twin
-
-
-def _reduce(record: Record, plain: Callable[[int], Any], protocol: int) -> Any:
-    """The state may leave the record out, and in another process the class has no hook yet."""
-    reduced = plain(protocol)
-    if isinstance(reduced, str):
-        return reduced
-    make, arguments, *rest = reduced
-    has_state = bool(rest) and rest[0] is not None and not any(rest[3:])
-    return _rebuild, (make, arguments, record.methods, record.options, has_state), *rest
+    for name in vars(model).keys() & {*methods, *generate}:
+        vars(model)[name] = getattr(model, name)
 
 
 def _rebuild(
@@ -152,8 +101,7 @@ def enable(
         raise TypeError(f"enable needs a torch.nn.Module, and got {type(model).__name__}")
     names = [methods] if isinstance(methods, str) else list(methods)
     for name in names:
-        method = getattr(model, name, None)
-        if not callable(method) or isinstance(method, torch.nn.Module):
+        if not _is_method(model, name):
             raise RuntimeError(f"methods names {name!r}, which is no method of the model")
     # Only the settings are kept: the memory must go first, and leave its name free.
     earlier = _SETTINGS(vars(model)[RECORD]) if RECORD in vars(model) else None
@@ -170,7 +118,10 @@ def enable(
 def disable(model: _Model) -> _Model:
     """Undo enable, if it was called. Returns the model."""
     vars(model).pop(RECORD, None)
-    _unplanned.stop_watching(id(model))
+    for name, attribute in vars(type(model)).items():
+        if type(attribute) is PlannedAttribute and name in vars(model):
+            vars(model)[name] = unplanned(vars(model)[name])
+    take_class_back(model)
     return model
 
 
@@ -182,4 +133,5 @@ def memory_of(model: object) -> ModelMemory | None:
         if (model := getattr(model, "_orig_mod", None)) is None:  # What torch.compile was given.
             return None
     memory: ModelMemory = record.memory
-    return memory
+    # A copy that took only the attributes is plain.
+    return memory if plain_class_of(type(model)) is not type(model) else None

@@ -38,7 +38,7 @@ def _plans_itself(module: torch.nn.Module) -> bool:
         finalizer: Any = weakref.finalize(module, _forget, id(module))
         finalizer.atexit = False
         _seen[id(module)] = RECORD not in vars(module) and memory_of(module) is not None
-    return _seen[id(module)] or RECORD in vars(module)
+    return _seen[id(module)] or (RECORD in vars(module) and memory_of(module) is not None)
 
 
 @runs_eagerly
@@ -98,7 +98,7 @@ def detect_runs() -> None:
         _follow_requests()
         native.limit_arrays()
     if native.has_limit() or os.environ.get("MEMPLAN_MAX_CONCURRENT_RUNS"):
-        follow_thread_pools()
+        follow_thread_pools(native)
     call = torch.nn.Module.__call__
     has_run = native.has_run
     may_split = bool(os.environ.get("MEMPLAN_SPLIT_BATCHES"))

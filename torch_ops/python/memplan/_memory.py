@@ -54,7 +54,7 @@ class ModelMemory:
         self._native, self._options, self._is_enabled = memory, options, memory.is_enabled
         if memory.has_limits:
             refuse_green_threads()
-            follow_thread_pools()
+            follow_thread_pools(memory)
             native.limit_arrays()
 
     def __getstate__(self) -> dict[str, Any]:

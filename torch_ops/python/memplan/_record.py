@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import Any
 
-from memplan._capture import make_entrance, runs_eagerly
+from memplan._capture import runs_eagerly
 from memplan._library import native
 from memplan._memory import ModelMemory
 from memplan._splitter import Splitter
@@ -20,7 +20,6 @@ class Record:
 
     def __init__(self, methods: tuple[str, ...], options: dict[str, Any], name: str) -> None:
         self.methods, self.options, self.name = methods, options, name
-        self.entrance = make_entrance()
 
     @cached_property
     @runs_eagerly

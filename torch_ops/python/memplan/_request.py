@@ -3,6 +3,7 @@
 import functools
 import inspect
 import sys
+import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from types import AsyncGeneratorType, CoroutineType, GeneratorType, TracebackType
@@ -17,6 +18,7 @@ from memplan._sizes import Sizes, given_sizes, sizes_of_call
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _NO_SIZES = given_sizes("", ())
+_followers: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 class Request(native.Scopes):
@@ -196,12 +198,23 @@ def _work_for(request: Request, function: Any, /, *inputs: Any, **named: Any) ->
         return function(*inputs, **named)
 
 
-def follow_thread_pools() -> None:
+@runs_eagerly
+def _stop_following() -> None:
+    """A wrapper that another library has put around this one keeps it, and it then does nothing."""
+    present: Any = ThreadPoolExecutor.submit
+    if not list(_followers) and getattr(present, "_follows_requests", None) is present:
+        ThreadPoolExecutor.submit = present.__wrapped__  # type: ignore[method-assign]
+
+
+def follow_thread_pools(owner: object) -> None:
     """Has work that a request submits to a ThreadPoolExecutor hold that request until it is done.
 
     Otherwise it would queue as a new request, behind others, while its own request waits for it.
+    It is undone when the last owner has gone.
     """
     plain: Callable[..., Any] = ThreadPoolExecutor.submit
+    _followers.add(owner)
+    weakref.finalize(owner, _stop_following).atexit = False  # type: ignore[misc]
     if getattr(plain, "_follows_requests", False):
         return
 
@@ -215,7 +228,7 @@ def follow_thread_pools() -> None:
         future.add_done_callback(lambda _: request.close())  # It may be cancelled before it starts.
         return future
 
-    vars(submit)["_follows_requests"] = True
+    vars(submit)["_follows_requests"] = submit
     ThreadPoolExecutor.submit = submit  # type: ignore[method-assign,assignment]
 
 

@@ -32,7 +32,7 @@ class PlannedModule(torch.nn.Module):
                 object.__setattr__(self, "__class__", type(model))
                 object.__setattr__(self, "__dict__", vars(model))
                 return
-        vars(self)[RECORD] = vars(model)[RECORD]
+        attach(self, (), {}, vars(model)[RECORD].memory)
 
     def forward(self, /, *inputs: Any, **named_inputs: Any) -> Any:
         return self.get_submodule("module")(*inputs, **named_inputs)

@@ -23,7 +23,6 @@ struct Known {
 inline Known known;
 
 // Each adds its part of the module.
-void bind_attributes(py::module_& module);
 void bind_batches(py::module_& module);
 void bind_memory(py::module_& module);
 void bind_requests(py::module_& module);
@@ -31,9 +30,6 @@ void bind_runs(py::module_& module);
 
 /// A call's arguments, to be passed as the only item of Inputs while this thread is in Python.
 c10::IValue as_inputs(const py::tuple& positional, const py::dict& named);
-
-/// How many calls of models have opened a run on this thread, and have not returned.
-inline constinit thread_local int open_model_calls = 0;
 
 /// While a run is traced, these follow its thread's calls of eager modules. `root` may be None.
 /// Nothing is followed if the thread has a profiler.

@@ -118,12 +118,6 @@ void bind_memory(py::module_& module) {
           [](ModelMemory& self, const std::string& text) {
             detail::add_content(self, parse_plan_file(text));
           },
-          unlocked)
-      .def(
-          "warn",
-          [](const ModelMemory& self, const std::string& message) {
-            detail::log_warning(self.options(), message);
-          },
           unlocked);
   module.def("memory_in", [](py::handle script_object) {
     return detail::receive_memory([&] { script_object.attr("hand_over")(); });

@@ -40,7 +40,6 @@ void fill(py::module_& module) {
            .mapping_type = find_type("collections.abc", "Mapping"),
            .module_call_code = call_code.release().ptr()};
   py::register_local_exception_translator(translate);
-  bind_attributes(module);
   bind_memory(module);
   bind_batches(module);
   bind_requests(module);

@@ -11,6 +11,11 @@
 namespace memplan::python {
 namespace {
 
+// How many calls of models have opened a run on this thread, and have not returned. Deeper ones are
+// served by the run around them, so that they cost no frames of Python's stack.
+constinit thread_local int open_model_calls = 0;
+constexpr int max_model_calls = 8;
+
 // Asking Python would cost each call more than opening its run does. Whatever captures a program
 // first switches on one of these two keys.
 bool is_capturing() {
@@ -92,6 +97,7 @@ void bind_runs(py::module_& module) {
       .def("__enter__", &RunContext::enter)
       .def("__exit__", &RunContext::exit)
       .def("_copy", &RunContext::copy);
+  module.def("is_nested_deeply", [] { return open_model_calls >= max_model_calls; });
   module.def("has_run", detail::thread_has_run);
   module.def("detect_runs", detail::detect_runs);
   module.def("detected_memory", detected_memory_of);

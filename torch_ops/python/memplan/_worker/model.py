@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 import torch
 
-from memplan._batch_values import rounding_share_of
 
 Job = dict[str, Any]
 
@@ -96,6 +95,12 @@ def hash_output(output: Any) -> int:
         elif isinstance(leaf, int | float | str):
             digest = zlib.crc32(repr(leaf).encode(), digest)
     return digest
+
+
+def rounding_share_of(dtype: torch.dtype) -> float:
+    """As in part_sizer.h."""
+    is_exact = not dtype.is_floating_point and not dtype.is_complex
+    return 0 if is_exact else {torch.float16: 2**-8, torch.bfloat16: 2**-5}.get(dtype, 1e-5)
 
 
 def dump_output(output: Any, path: str) -> None:
