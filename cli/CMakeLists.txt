@@ -53,6 +53,7 @@ add_executable(memplan_cli
   size/capacity.cpp
   size/survey.cpp
   size/table.cpp
+  status.cpp
   trace.cpp
   verify.cpp
   worker_process.cpp)

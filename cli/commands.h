@@ -15,6 +15,7 @@ void add_embed_command(CLI::App& app);
 void add_compare_command(CLI::App& app, const std::vector<std::string>& program);
 void add_size_command(CLI::App& app);
 void add_report_command(CLI::App& app);
+void add_status_command(CLI::App& app);
 void add_exec_command(CLI::App& app, const std::vector<std::string>& program);
 
 }  // namespace memplan::cli

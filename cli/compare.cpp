@@ -105,7 +105,7 @@ void write_page(const std::string& path, const json& results, std::vector<Plan> 
     sets.push_back(buffer_set_of(std::move(plan.trace)));
     sets.back().offsets = std::move(plan.offsets);
   }
-  write_whole_file(path, render_page(results["model"], sets, results));
+  write_whole_file(path, render_page(results["model"], sets, results, nullptr));
 }
 
 void fail_if_wrong(const json& results) {

@@ -39,8 +39,9 @@ int exec(const ExecArguments& arguments, const std::vector<std::string>& program
     variables[detail::exec_requests_variable] += target + " ";
   }
   ExecSession session;
-  const int status =
-      run_and_relay_signals(program, session.added_to(variables), [&] { session.collect_ended(); });
+  SpillProgress progress;
+  const int status = run_and_relay_signals(program, session.added_to(variables),
+                                           [&] { progress.note(session.collect(), std::cerr); });
   const ExecReport report = session.report();
   print_summary(report, std::cerr);
   for (const std::string& target : arguments.requests) {

@@ -29,6 +29,7 @@ int main(int argc, char** argv) {
   add_compare_command(app, program);
   add_size_command(app);
   add_report_command(app);
+  add_status_command(app);
   add_exec_command(app, program);
   try {
     app.parse(argc, argv);

@@ -4,8 +4,8 @@
 #include <boost/algorithm/string/case_conv.hpp>
 #include <boost/algorithm/string/replace.hpp>
 
-#include "room/limits.h"
 #include "base/options.h"
+#include "room/limits.h"
 
 namespace memplan::cli {
 namespace {

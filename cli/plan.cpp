@@ -6,6 +6,7 @@
 #include "buffer_set.h"
 #include "commands.h"
 #include "interruption.h"
+#include "memplan/files.h"
 #include "memplan/strategy.h"
 #include "memplan/suite.h"
 #include "model_options.h"
@@ -86,6 +87,8 @@ void run_plan(PlanArguments arguments) {
   if (sets.size() == 1 && sets[0].trace && !sets[0].offsets) {
     check_output(arguments.output, {arguments.input});
   }
+  const bool is_plan_file = sets.empty() || (sets[0].trace && sets[0].offsets);
+  auto requests = (is_plan_file ? load_plan_file(arguments.input) : PlanFile()).requests;
   options.stop = stop_on_interruption();
   for (BufferSet& set : sets) {
     PlanResult result = plan_with_progress(set.buffers, options);
@@ -95,7 +98,7 @@ void run_plan(PlanArguments arguments) {
     if (status != 0 && !interrupted) throw CLI::RuntimeError(status);
     set.offsets = std::move(result.offsets);
   }
-  save_planned_sets(std::move(sets), arguments.output);
+  save_planned_sets(std::move(sets), arguments.output, std::move(requests));
   if (interrupting_signal() != 0) {
     std::cerr << "memplan: interrupted; the best plan so far is in " << arguments.output << '\n';
     throw CLI::RuntimeError(exit_signal_base + interrupting_signal());

@@ -14,6 +14,7 @@ namespace {
 struct ReportArguments {
   std::string input;
   std::string output;
+  std::string requests;
 };
 
 void report(const ReportArguments& arguments) {
@@ -21,9 +22,12 @@ void report(const ReportArguments& arguments) {
   const std::vector<BufferSet> sets = load_buffer_sets(arguments.input);
   std::string title = std::filesystem::path(arguments.input).filename();
   if (!sets.empty() && sets[0].trace && !sets[0].trace->model.empty()) title = sets[0].trace->model;
+  const auto requests = arguments.requests.empty()
+                            ? nlohmann::json()
+                            : nlohmann::json::parse(read_whole_file(arguments.requests, 4 << 20));
   write_whole_file(arguments.output, boost::iends_with(arguments.output, ".json")
                                          ? format_chrome_trace(sets)
-                                         : render_page(title, sets, nullptr));
+                                         : render_page(title, sets, nullptr, requests));
 }
 
 }  // namespace
@@ -36,6 +40,8 @@ void add_report_command(CLI::App& app) {
       ->add_option("-o,--output", arguments->output,
                    "An HTML page, or a Chrome trace for Perfetto if it ends in .json")
       ->required();
+  // For ModelMemory.report() in Python: the JSON of an Explanation.
+  command->add_option("--requests", arguments->requests)->group("");
   command->callback([arguments] { report(*arguments); });
 }
 

@@ -257,11 +257,15 @@ def check_compiled(samples: Iterable[Sample], seed: int) -> int:
         digests: list[bytes | str] = []
         for prepare in (lambda module: module), memplan.enable:
             try:
-                digests.append(digest_of(Sample("", 0, partial(call_compiled, call, prepare)), seed))
+                digests.append(
+                    digest_of(Sample("", 0, partial(call_compiled, call, prepare)), seed)
+                )
             except Exception as error:
                 digests.append(repr(error))
         plain, enabled = digests
-        verdict = "skipped" if isinstance(plain, str) else "same" if plain == enabled else "differing"
+        verdict = (
+            "skipped" if isinstance(plain, str) else "same" if plain == enabled else "differing"
+        )
         counts[verdict] += 1
         if verdict == "differing":
             print(f"differs: {sample} {enabled!r}")

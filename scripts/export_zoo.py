@@ -16,7 +16,6 @@ from torch import Tensor, nn
 
 # From torch 2.16 on, these have no public names.
 from torch.jit._script import script
-from torch.jit._serialization import save
 from torch.jit._trace import trace
 
 Export = tuple[Any, tuple[Any, ...]]  # a TorchScript module and its sample inputs

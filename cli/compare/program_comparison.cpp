@@ -62,12 +62,8 @@ void add_report(const ExecReport& report, ProcessRecord& record) {
   Stats sum;
   record.stats_before_turns = json::parse(sum.to_json());
   record.findings = obstacles_in(report);
-  for (const ExecReport::Model& model : report.models) {
-    add_up(sum, model.status.stats);
-    for (const Finding& finding : model.status.findings) {
-      record.findings.push_back(model.status.label + ": " + detail::in_one_line(finding));
-    }
-  }
+  for (const ExecReport::Model& model : report.models) add_up(sum, model.status.stats);
+  for (const Finding& one : report.findings) record.findings.push_back(detail::in_one_line(one));
   record.stats = json::parse(sum.to_json());
 }
 

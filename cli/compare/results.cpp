@@ -68,7 +68,11 @@ std::string outputs_of(const Measured& arm, const Measured& base, const Subject&
 // A shell's line that runs the user's service as this arm ran.
 std::string command_for(const Measured& measured, const Subject& subject) {
   Variables variables = measured.arm.variables;
-  if (!measured.arm.malloc.empty()) variables["LD_PRELOAD"] = measured.malloc;
+  // Where a malloc was found here says nothing about where the service runs.
+  const bool is_path = measured.arm.malloc.find('/') != std::string::npos;
+  if (!measured.arm.malloc.empty()) {
+    variables["LD_PRELOAD"] = is_path ? measured.malloc : measured.malloc.filename();
+  }
   std::string line;
   for (const auto& [name, value] : variables) line += name + "=" + quoted_for_shell(value) + " ";
   // exec finds calls of TorchScript and of nn.Module, but not those of a package.

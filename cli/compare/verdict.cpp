@@ -131,16 +131,16 @@ Advice advice_for(const Pairing& pairing, bool both_beat_the_default) {
                    ": they do equally well. Only memplan can keep a memory limit.");
 }
 
-std::string peers_that_tie_with(const json& fastest, const json& results) {
+std::string peers_as_fast_as(const json& fastest, const json& results) {
   std::vector<std::string> names;
   for (const json& arm : results["arms"]) {
     if (is_peer(arm) && &arm != &fastest &&
-        !tells_apart(arm["against_fastest_peer"][speed_measure(results)])) {
+        arm["against_fastest_peer"][speed_measure(results)]["conclusion"] == "same") {
       names.push_back(arm["name"]);
     }
   }
   if (names.empty()) return "";
-  return " These tie in speed with " + name_of(fastest) +
+  return " These read as the same in speed as " + name_of(fastest) +
          ", the fastest peer: " + boost::join(names, ", ") + ".";
 }
 
@@ -161,9 +161,14 @@ std::pair<std::string, std::string> next_step_for(const json* arm, const json& r
   if (arm->contains("memplan") && is_package(results)) {
     step = "Put `auto run = memory.run(inputs);` before each call, with one memplan::ModelMemory. ";
   }
+  const std::string command = (*arm)["command"];
+  if (const std::size_t start = command.find("LD_PRELOAD=lib"); start != std::string::npos) {
+    const std::size_t name = command.find('=', start) + 1;
+    step += "Install " + command.substr(name, command.find(' ', name) - name) + ". ";
+  }
   return {step + (results["is_program"] ? "Run the program like this:"
                                         : "Start your service like this:"),
-          (*arm)["command"]};
+          command};
 }
 
 }  // namespace
@@ -222,7 +227,7 @@ json verdict_of(const json& results) {
   // The rival is the fastest peer, unless the default does as well as that.
   const json& peer = arms[*index];
   const Pairing with_peer{own, peer, own["against_fastest_peer"], results};
-  const std::string ties = peers_that_tie_with(peer, results);
+  const std::string ties = peers_as_fast_as(peer, results);
   return Pairing{peer, arms[0], peer["against_default"], results}.speed() == Standing::better
              ? decide_by(with_peer, with_default.in_words() + ties)
              : decide_by(with_default, with_peer.in_words() + ties);

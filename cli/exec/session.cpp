@@ -6,23 +6,23 @@
 #include "exec_report.h"
 #include "installation.h"
 #include "mallocs.h"
-#include "observe/shared_stats_file.h"
+#include "memplan/error.h"
 
 namespace memplan::cli {
 namespace {
 
-static_assert(std::string_view(detail::exec_report_variable) == detail::exec_folder_variable);
+constexpr std::size_t max_reports_kept = 32;
 
-// The findings shown are those of the last process that made at least its share of the runs.
 void merge(std::map<std::string, ExecReport::Model>& sums,
-           const std::vector<detail::ModelStatus>& parts) {
-  for (const detail::ModelStatus& part : parts) {
-    ExecReport::Model& sum = sums[part.label];
-    sum.status.label = part.label;
-    if (part.stats.runs * sum.processes.size() >= sum.status.stats.runs)
-      sum.status.findings = part.findings;
-    add_up(sum.status.stats, part.stats);
-    sum.processes.insert(part.process);
+           const std::vector<detail::Report>& reports) {
+  for (const detail::Report& report : reports) {
+    for (const detail::ModelStatus& part : report.models) {
+      if (!part.was_used()) continue;
+      ExecReport::Model& sum = sums[part.label];
+      sum.status.label = part.label;
+      add_up(sum.status.stats, part.stats);
+      sum.processes.insert(part.process);
+    }
   }
 }
 
@@ -45,8 +45,15 @@ Variables ExecSession::added_to(Variables variables) const {
   return variables;
 }
 
-void ExecSession::collect_ended() {
-  merge(ended_, detail::SharedStatsFile::collect(folder_.path()).ended);
+std::vector<detail::Report> ExecSession::collect() try {
+  auto [live, ended, damaged] = reports_.collect(folder_.path());
+  merge(ended_, ended);
+  latest_ended_.insert(latest_ended_.begin(), ended.begin(), ended.end());
+  latest_ended_.resize(std::min(latest_ended_.size(), max_reports_kept));
+  std::erase_if(live, [&](const auto& one) { return one.exec_folder != folder_.path(); });
+  return live;
+} catch (const Error&) {
+  return {};  // The program must run, though there is nowhere for it to report.
 }
 
 ExecReport ExecSession::report() {
@@ -57,10 +64,11 @@ ExecReport ExecSession::report() {
     if (line[0] == detail::exec_refused) report.refusals.insert(line.substr(1));
     if (line[0] == detail::exec_found_request) report.found_requests.insert(line.substr(1));
   }
-  const auto [live, ended] = detail::SharedStatsFile::collect(folder_.path());
-  merge(ended_, ended);
+  std::vector<detail::Report> live = collect();
   std::map<std::string, ExecReport::Model> all = ended_;
   merge(all, live);
+  live.insert(live.end(), latest_ended_.begin(), latest_ended_.end());
+  report.findings = detail::all_findings_of(live);
   for (auto& [label, model] : all) report.models.push_back(std::move(model));
   std::ranges::stable_sort(report.models, std::greater(),
                            [](const ExecReport::Model& model) { return model.status.stats.runs; });

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "observe/model_status.h"
+#include "observe/report.h"
 #include "process.h"
 
 namespace memplan::cli {
@@ -15,6 +15,7 @@ struct ExecReport {
   };
 
   std::vector<Model> models;  ///< The busiest first.
+  std::vector<Finding> findings;
   std::set<std::string> refusals;
   std::set<std::string> found_requests;
   bool has_libtorch = false;
@@ -24,18 +25,25 @@ struct ExecReport {
 void add_up(Stats& sum, const Stats& part);
 
 /// One run of a program under memplan. It gives the variables that load memplan into the program,
-/// and owns the folder in which the program's processes leave their statistics.
+/// and adds up what the program's processes report.
 class ExecSession {
  public:
+  ExecSession() { collect(); }  // So that the reports outlast their processes.
+  ExecSession(const ExecSession&) = delete;
+  ExecSession& operator=(const ExecSession&) = delete;
+  ~ExecSession() { reports_.leave(); }
+
   /// The variables to run the program with.
   Variables added_to(Variables variables) const;
-  /// Adds up the files of models that have ended, and removes them, so that they do not pile up.
-  void collect_ended();
+  /// Adds up the reports of processes that have ended, and returns those of the rest.
+  std::vector<detail::Report> collect();
   ExecReport report();
 
  private:
   TemporaryFolder folder_;
+  detail::Reports reports_{detail::linux_system()};
   std::map<std::string, ExecReport::Model> ended_;  // By label.
+  std::vector<detail::Report> latest_ended_;        // For their findings.
 };
 
 }  // namespace memplan::cli

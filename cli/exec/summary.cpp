@@ -10,6 +10,7 @@ namespace memplan::cli {
 namespace {
 
 constexpr std::size_t max_models_listed = 20;
+constexpr int progress_seconds = 10;
 
 void print_model(const ExecReport::Model& model, std::ostream& out) {
   const Stats& stats = model.status.stats;
@@ -30,9 +31,6 @@ void print_model(const ExecReport::Model& model, std::ostream& out) {
         << stats.refusals << " refusals";
   }
   out << '\n';
-  for (const Finding& finding : model.status.findings) {
-    out << start << detail::printable(detail::in_one_line(finding)) << '\n';
-  }
 }
 
 }  // namespace
@@ -51,6 +49,23 @@ std::vector<std::string> obstacles_in(const ExecReport& report) {
                             : ", and eager models need a memplan with its Python package")};
 }
 
+void SpillProgress::note(const std::vector<detail::Report>& reports, std::ostream& out) {
+  const auto seconds = (std::chrono::steady_clock::now() - start_) / std::chrono::seconds(1);
+  if (seconds < next_at_) return;
+  next_at_ = seconds + progress_seconds;
+  std::uint64_t bytes = 0;
+  std::uint64_t tensors = 0;
+  bool is_spilling = false;
+  for (const detail::Report& report : reports) {
+    bytes += report.scene.spilled_bytes;
+    tensors += report.models.empty() ? 0 : report.models[0].stats.spilled_tensors;
+    is_spilling |= std::ranges::count(report.scene.present, "spilling", &RequestSummary::state) > 0;
+  }
+  if (std::exchange(tensors_, tensors) >= tensors && !is_spilling) return;
+  out << "memplan: at work for " << seconds << " s, with " << bytes_as_text(bytes)
+      << " on the disk. " << tensors << " tensors have been spilled\n";
+}
+
 void print_summary(const ExecReport& report, std::ostream& out) {
   std::uint64_t other_runs = 0;
   for (std::size_t index = 0; index < report.models.size(); ++index) {
@@ -63,6 +78,8 @@ void print_summary(const ExecReport& report, std::ostream& out) {
   }
   Stats all;
   for (const ExecReport::Model& model : report.models) add_up(all, model.status.stats);
+  for (const Finding& finding : report.findings)
+    out << "memplan: " << detail::printable(detail::in_one_line(finding)) << '\n';
   if (all.service_peak_bytes > 0) {
     out << "memplan: the service, with " << all.service_workers << " workers, held up to "
         << detail::in_mebibytes(all.service_peak_bytes) << " under its memory_limit of "

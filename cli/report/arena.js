@@ -47,7 +47,6 @@ function arenaChart(plan, colourOf) {
     chosen = buffer;
     reading.textContent = buffer ? linesAbout(buffer).join("; ") : invitation;
     draw();
-    if (buffer) reading.scrollIntoView({ block: "nearest" });
   }
 
   function showPeak(buffer) {
@@ -56,9 +55,11 @@ function arenaChart(plan, colourOf) {
     choose(buffer);
   }
 
-  // What a zoom keeps in sight: the chosen buffer, or else the peak, if either is in sight now.
+  // What a zoom keeps in sight: the chosen buffer, or else the peak, if either is in sight now. Of a
+  // buffer that is live at the peak, it is that moment.
   function focusOn(axis) {
-    if (chosen) {
+    const isAtPeak = axis === "time" && chosen?.lower <= plan.peak.time && plan.peak.time < chosen.upper;
+    if (chosen && !(isAtPeak && view.shows(axis, plan.peak.middle))) {
       const [from, to] = axis === "time" ? [chosen.lower, chosen.upper] : [chosen.offset, chosen.offset + chosen.size];
       const inSight = [Math.max(from, view[axis][0]), Math.min(to, view[axis][1])];
       if (span(inSight) > 0) return inSight[0] + span(inSight) / 2;
@@ -68,7 +69,10 @@ function arenaChart(plan, colourOf) {
 
   const actions = {
     draw,
-    pick: (event) => choose(bufferUnder(event)),
+    pick(event) {
+      choose(bufferUnder(event));
+      if (chosen) reading.scrollIntoView({ block: "nearest" });
+    },
     point(event) {
       const { offsetX, offsetY, clientX, clientY } = event ?? {};
       pointer = event && { offsetX, offsetY, clientX, clientY };
@@ -77,7 +81,7 @@ function arenaChart(plan, colourOf) {
     leave: () => actions.point(undefined),
     step(direction) {
       const index = chosen ? inOrder.indexOf(chosen) + direction
-        : inOrder.findIndex((buffer) => buffer.upper > view.time[0]);
+        : inOrder.filter((buffer) => buffer.lower < view.time[0]).length;
       const buffer = inOrder[clamp(index, 0, inOrder.length - 1)];
       if (buffer && !view.shows("time", buffer.lower)) view.centreOn("time", buffer.lower);
       if (buffer && !view.shows("offset", buffer.offset)) view.centreOn("offset", buffer.offset);
@@ -90,7 +94,6 @@ function arenaChart(plan, colourOf) {
       .filter(({ lower, upper }) => lower <= plan.peak.time && plan.peak.time < upper)
       .sort((a, b) => b.size - a.size)[0]),
   };
-  controlArena(canvas, view, actions);
   new ResizeObserver(draw).observe(canvas);
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", draw);
 
@@ -100,11 +103,12 @@ function arenaChart(plan, colourOf) {
     button("Zoom out", () => actions.zoom(2)), button("Reset", () => view.reset()),
     button("Previous buffer", () => actions.step(-1)), button("Next buffer", () => actions.step(1)),
     element("a", { href: "#peak" }, "What makes up the peak"));
+  controlArena(canvas, controls, view, actions);
   const help = aside("The solid line is the bytes that are live. The dashed one is their most, the bound, which ",
     "no plan can beat. Drag to move, and pinch or Ctrl+wheel to zoom, with Shift for offsets. Keys: arrows, ",
     "+ and -, [ and ] for offsets, 0 to reset, P for the peak, N and B for the next buffer and the one before.");
   return {
-    nodes: [canvas, reading, controls, help, tip],
+    nodes: [canvas, controls, reading, help, tip],
     draw,
     show(buffer) {
       canvas.scrollIntoView();

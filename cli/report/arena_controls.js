@@ -1,6 +1,6 @@
 // Turns the mouse, touches and keys on a canvas into changes of its view. `actions` has draw(),
 // point(event), pick(event), leave(), step(direction), zoom(factor, axis) and showPeak().
-function controlArena(canvas, view, actions) {
+function controlArena(canvas, buttons, view, actions) {
   const pixelsInLine = 16;
   const zoomForEachPixel = 0.006;
   const maxPixelsOfOneTurn = 60;  // A notch of a wheel counts for little more than a gesture.
@@ -18,7 +18,7 @@ function controlArena(canvas, view, actions) {
     } else if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) {
       view.pan("time", (event.deltaX * scale) / view.width);
     } else {
-      return;
+      return actions.leave();
     }
     event.preventDefault();
     actions.draw();
@@ -52,7 +52,7 @@ function controlArena(canvas, view, actions) {
   canvas.addEventListener("pointercancel", (event) => pressed.delete(event.pointerId));
   canvas.addEventListener("pointerleave", actions.leave);
 
-  canvas.addEventListener("keydown", (event) => {
+  canvas.onkeydown = buttons.onkeydown = (event) => {
     const action = {
       ArrowLeft: () => view.pan("time", -0.2),
       ArrowRight: () => view.pan("time", 0.2),
@@ -72,5 +72,5 @@ function controlArena(canvas, view, actions) {
     event.preventDefault();
     action();
     actions.draw();
-  });
+  };
 }

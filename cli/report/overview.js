@@ -53,8 +53,5 @@ function memoryOverTime(comparison, arms) {
       ...lines.map(({ arm, points, colour }) => shape("polyline", { class: "curve",
         points: points.map(([seconds, size]) => `${x(seconds)},${y(size)}`).join(" "), fill: "none",
         stroke: colour, "stroke-width": arm.memplan ? 3 : 1.5 })),
-      ...(limit ? [
-        shape("line", { x1: box.left, x2: box.right, y1: y(limit), y2: y(limit), stroke: "var(--alarm)",
-          "stroke-dasharray": "6 4" }),
-        shape("text", { x: box.left + 6, y: y(limit) - 5 }, `memory_limit, ${bytes(limit)}`)] : [])], lines));
+      ...(limit ? [levelLine(box, y(limit), `memory_limit, ${bytes(limit)}`)] : [])], lines));
 }

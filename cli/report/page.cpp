@@ -73,13 +73,15 @@ json describe(const BufferSet& set) {
 }  // namespace
 
 std::string render_page(const std::string& title, const std::vector<BufferSet>& sets,
-                        const json& comparison) {
+                        const json& comparison, const json& requests) {
   json plans = json::array();
   for (const BufferSet& set : sets) plans.push_back(describe(set));
   // Without "<", no name can end the script element. The page itself only ever sets textContent.
-  const std::string data = boost::replace_all_copy(
-      to_line({{"title", title}, {"plans", std::move(plans)}, {"comparison", comparison}}), "<",
-      "\\u003c");
+  const std::string data = boost::replace_all_copy(to_line({{"title", title},
+                                                            {"plans", std::move(plans)},
+                                                            {"comparison", comparison},
+                                                            {"record", requests}}),
+                                                   "<", "\\u003c");
   return boost::replace_first_copy(std::string(page_template), "REPORT_DATA", data);
 }
 

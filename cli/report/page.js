@@ -1,8 +1,9 @@
-function showPage({ title, plans, comparison }) {
+function showPage({ title, plans, comparison, record }) {
   const main = document.querySelector("main");
   document.title = `memplan: ${title}`;
   main.append(element("h1", {}, title), ...(comparison ? comparisonSections(comparison) : []));
-  if (!comparison && plans.length === 0) main.append(element("p", {}, "There is no plan to draw."));
+  if (record?.requests.length) main.append(requestPlot(record));
+  else if (!comparison && plans.length === 0) main.append(element("p", {}, "There is no plan to draw."));
   showPlans(plans, main);
 }
 

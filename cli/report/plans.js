@@ -79,14 +79,32 @@ function showPlan(packed, holder) {
   chart.draw();
 }
 
-function needByShape(plans) {
+// A request that was refused stands at what it asked for.
+function requestPlot({ requests, room_bytes: room }) {
+  const colours = { served: "var(--own)", spilled: palette[1], failed: otherColour };
+  const colourOf = (state) => (Object.hasOwn(colours, state) ? colours[state] : "var(--alarm)");
+  const needOf = (one) => (Object.hasOwn(colours, one.state) ? one.peak_bytes : one.estimate_bytes);
+  const across = { title: "size", range: [0, mostOf(requests.map((one) => one.size)) * 1.08 || 1] };
+  if (across.range[1] >= 1e5) Object.assign(across, { title: "size, thousands", unit: 1000 });
+  return section("Requests", "The latest and the largest. Size is the product of a request's sizes, or its " +
+    "inputs' elements. What lies above the room must spill, or is refused.",
+    legend([...new Set(requests.map((one) => one.state))].map((state) => [state, colourOf(state)])),
+    plot("Each request's peak against its size", across, byteAxis("peak", mostOf([room, ...requests.map(needOf)])),
+      (x, y, box) => [levelLine(box, y(room), `room, ${bytes(room)}`), ...requests.map((one) => shape("circle",
+        { cx: x(one.size), cy: y(needOf(one)), r: 4.5, fill: colourOf(one.state), opacity: 0.8 },
+        shape("title", {}, `${one.name}(${one.sizes.join(", ")}): ${bytes(needOf(one))}, ${one.state}`)))]));
+}
+
+function needByShape(plans, choose) {
   const across = { title: "elements in the inputs", range: [0, mostOf(plans.map((plan) => plan.elements)) * 1.08] };
   if (across.range[1] >= 1e5) Object.assign(across, { title: "elements in the inputs, thousands", unit: 1000 });
-  return section("What each shape needs", "One point for each shape that was traced. The list below names them.",
+  return section("What each shape needs", "One point for each shape that was traced. Choose one to see its plan.",
     plot("Arena against the size of the inputs", across, byteAxis("arena", plans[0].arena), (x, y) =>
-      plans.map(({ elements, arena, inputs }) => shape("circle",
-        { cx: x(elements), cy: y(arena), r: 4.5, fill: "var(--own)", opacity: 0.8 },
-        shape("title", {}, `${inputs}: ${bytes(arena)}`)))));
+      plans.map(({ elements, arena, inputs }, index) => Object.assign(shape("circle",
+        { cx: x(elements), cy: y(arena), r: 4.5, class: "choice", tabindex: 0, role: "button" },
+        shape("title", {}, `${inputs}: ${bytes(arena)}`)),
+      { onclick: () => choose(index),
+        onkeydown: (event) => (["Enter", " "].includes(event.key) ? (choose(index), false) : true) }))));
 }
 
 // The choice lives in the history's state, which Back restores. The browser must not restore its own.
@@ -104,12 +122,13 @@ function showPlans(plans, main) {
     if (shown !== choice.selectedIndex) showPlan(plans[(shown = choice.selectedIndex)], holder);
     history.replaceState({ plan: shown }, "");
   };
-  choice.onchange = () => {
-    history.replaceState({ plan: choice.selectedIndex }, "");
+  const choose = (plan) => {
+    history.replaceState({ plan }, "");
     restore();
   };
+  choice.onchange = () => choose(choice.selectedIndex);
   for (const name of ["pageshow", "popstate"]) addEventListener(name, () => setTimeout(restore));
-  if (new Set(plans.map((plan) => plan.elements)).size > 1) main.append(needByShape(plans));
+  if (new Set(plans.map((plan) => plan.elements)).size > 1) main.append(needByShape(plans, choose));
   main.append(section("The arena", "One block of memory for a request. Each box is a buffer: a tensor's " +
     "bytes, from when it is allocated until it is freed.", choice, holder));
   restore();

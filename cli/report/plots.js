@@ -25,7 +25,7 @@ function plot(description, across, up, marksFor, names = []) {
     const x = (value) => box.left + ((value - across.range[0]) / span(across.range)) * (box.right - box.left);
     const y = (value) => box.bottom - ((value - up.range[0]) / span(up.range)) * (box.bottom - box.top);
     const text = (attributes, content) => shape("text", { "text-anchor": "middle", ...attributes }, content);
-    holder.replaceChildren(shape("svg", { width, height, role: "img", "aria-label": description },
+    holder.replaceChildren(shape("svg", { width, height, role: "group", "aria-label": description },
       ...ticks(across.range, (box.right - box.left) / 55, across).flatMap(({ value, label }) => [
         shape("line", { class: "grid", x1: x(value), x2: x(value), y1: box.top, y2: box.bottom }),
         text({ class: "tick", x: x(value), y: box.bottom + 16 }, label)]),
@@ -40,6 +40,11 @@ function plot(description, across, up, marksFor, names = []) {
   holder.style.height = `${height}px`;
   new ResizeObserver(draw).observe(holder);
   return holder;
+}
+
+function levelLine(box, y, label) {
+  return shape("g", {}, shape("line", { x1: box.left, x2: box.right, y1: y, y2: y, stroke: "var(--alarm)",
+    "stroke-dasharray": "6 4" }), shape("text", { x: box.left + 6, y: y - 5 }, label));
 }
 
 function byteAxis(title, most) {

@@ -75,6 +75,12 @@ void print_capacity(const json& capacity, std::ostream& out) {
   } else if (!has_unknowns && !memory.is_null()) {
     out << "No request fits. Peak RSS is that of one request alone.\n";
   }
+  std::uint64_t excess = 0;
+  for (const json& row : capacity["requests"]) {
+    if (row["at_once"] == 0) excess = std::max<std::uint64_t>(excess, row["bytes"]);
+  }
+  if (excess > 0)
+    out << "With --spill " << (excess >> 20) + 1 << "M, the larger ones finish too.\n";
   if (!capacity["service"].is_null())
     print_service(capacity["service"], out << (memory.is_null() ? "" : "\n"));
   if (has_unknowns) {

@@ -16,6 +16,7 @@ from benchmarks.capacity import size
 from benchmarks.cluster.table import cluster
 from benchmarks.costs.table import costs
 from benchmarks.eager.table import eager
+from benchmarks.enabled_call import enabled_call
 from benchmarks.first_requests import first
 from benchmarks.fixed_shapes import coverage, zoo
 from benchmarks.kernels.table import kernels
@@ -26,13 +27,14 @@ from benchmarks.prediction.table import prediction
 from benchmarks.pretrained.table import pretrained
 from benchmarks.requests.table import requests
 from benchmarks.semaphores.table import semaphores
+from benchmarks.spill.table import spill
 from benchmarks.traffic import crowd, shapes, turns
 from benchmarks.waiters.table import waiters
 from benchmarks.workers.table import workers
 
-SPEED = (zoo, batched, first, allocating, eager, calls, crowd, ops, coverage, noise)
+SPEED = (zoo, batched, first, allocating, eager, calls, enabled_call, crowd, ops, coverage, noise)
 MEMORY = (costs, shapes, prediction, size, limit, batches, turns, kernels, gate, soak)
-SERVICES = (pretrained, semaphores, requests, waiters, workers, cluster)
+SERVICES = (pretrained, spill, semaphores, requests, waiters, workers, cluster)
 PARTS: dict[str, Callable[[Bench], None]] = {
     part.__name__: part for part in SPEED + MEMORY + SERVICES
 }

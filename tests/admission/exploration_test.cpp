@@ -17,7 +17,8 @@ using Answer = Wait::Answer;
 
 constexpr std::uint64_t room = 4;
 
-/// What a request does once it has started: it takes its heap, then its tensors one by one, and ends.
+/// What a request does once it has started: it takes its heap, then its tensors one by one, and
+/// ends.
 struct Script {
   std::uint64_t need() const { return heap + tensors[0] + tensors[1]; }
   bool is_underestimated() const { return !demand.is_unknown && demand.bytes < need() - heap; }
@@ -93,10 +94,19 @@ class World {
       const auto asked_later = std::ranges::count_if(clients_, [&](const Client& other) {
         return one.is_waiting() && other.is_waiting() && other.asked > one.asked;
       });
-      const std::array<std::uint64_t, 13> fields = {
-          one.step, one.held, one.level, one.arrival, static_cast<std::uint64_t>(asked_later),
-          one.is_open(), one.is_explorer, one.is_idle, one.is_forced, one.has_overtaken,
-          one.moved_at == now_, one.arrived_at == now_, one.wait.by_arrival.is_linked()};
+      const std::array<std::uint64_t, 13> fields = {one.step,
+                                                    one.held,
+                                                    one.level,
+                                                    one.arrival,
+                                                    static_cast<std::uint64_t>(asked_later),
+                                                    one.is_open(),
+                                                    one.is_explorer,
+                                                    one.is_idle,
+                                                    one.is_forced,
+                                                    one.has_overtaken,
+                                                    one.moved_at == now_,
+                                                    one.arrived_at == now_,
+                                                    one.wait.by_arrival.is_linked()};
       text += one.has_ended ? "ended" : std::string(fields.begin(), fields.end());
     }
     return text;
@@ -132,11 +142,14 @@ class World {
   const Client* first_in_line() const {
     const Client* first = nullptr;
     for (const Client& one : clients_) {
-      if (one.wait.by_arrival.is_linked() && (first == nullptr || one.arrival < first->arrival)) first = &one;
+      if (one.wait.by_arrival.is_linked() && (first == nullptr || one.arrival < first->arrival))
+        first = &one;
     }
     return first;
   }
-  bool is_orderly() const { return case_.mishap != Mishap::dependence && case_.mishap != Mishap::kept_tensor; }
+  bool is_orderly() const {
+    return case_.mishap != Mishap::dependence && case_.mishap != Mishap::kept_tensor;
+  }
 
   bool can_move(const Client& client) const {
     const bool depends = case_.mishap == Mishap::dependence && &client == clients_.data() &&
@@ -164,7 +177,8 @@ class World {
     const bool all_are_right = std::ranges::all_of(case_.requests, [](const Script& script) {
       return script.demand.bytes + script.heap == script.need();
     });
-    expect(!all_are_right || !is_orderly(), "a request with a right estimate waits after its start");
+    expect(!all_are_right || !is_orderly(),
+           "a request with a right estimate waits after its start");
     ask(client, size);
   }
 
@@ -185,18 +199,22 @@ class World {
   // Promise 6. Requests with low estimates can hold so much that one of them has to give way.
   void note_refusal(Client& client) {
     const bool may_deadlock = std::ranges::any_of(case_.requests, &Script::is_underestimated);
-    expect(client.script.need() > room || may_deadlock || !is_orderly(), "it fits alone, and is refused");
+    expect(client.script.need() > room || may_deadlock || !is_orderly(),
+           "it fits alone, and is refused");
     expect(!is_orderly() || !client.is_open() || supply().used + client.wait.size > supply().room,
            "a tensor that fits is refused");
     const bool is_at_once = now_ < client.arrived_at + Queue::stall;
-    expect(!is_at_once || client.script.need() > room || may_deadlock || case_.mishap == Mishap::dependence, "it is refused before a stall");
+    expect(!is_at_once || client.script.need() > room || may_deadlock ||
+               case_.mishap == Mishap::dependence,
+           "it is refused before a stall");
     end(client, false);
   }
 
   void decide(bool is_final) {
     while (true) {
       const Client* const first = first_in_line();
-      if (first != first_) std::ranges::for_each(clients_, [](Client& one) { one.has_overtaken = false; });
+      if (first != first_)
+        std::ranges::for_each(clients_, [](Client& one) { one.has_overtaken = false; });
       first_ = first;
       detail::Supply given = supply();
       given.is_final = is_final;
@@ -216,14 +234,18 @@ class World {
 
   void note_start(Client& client, const Client* first) {
     client.has_overtaken = &client != first;
-    expect(!client.has_overtaken || std::ranges::any_of(clients_, [](const Client& other) {
-             return other.is_open() && !other.has_overtaken;
-           }), "a request overtakes although none from before is in the way");
+    expect(!client.has_overtaken ||
+               std::ranges::any_of(
+                   clients_,
+                   [](const Client& other) { return other.is_open() && !other.has_overtaken; }),
+           "a request overtakes although none from before is in the way");
     for (const Client& other : clients_) {
       if (&other == &client || !other.is_open()) continue;
-      expect(!client.demand.is_unknown || !other.demand.is_unknown || other.kind != client.kind || !is_orderly(),
+      expect(!client.demand.is_unknown || !other.demand.is_unknown || other.kind != client.kind ||
+                 !is_orderly(),
              "two unknown requests of one kind are open");
-      expect(!other.is_explorer || !other.is_waiting(), "a request starts while the explorer lacks room");
+      expect(!other.is_explorer || !other.is_waiting(),
+             "a request starts while the explorer lacks room");
     }
   }
 
@@ -262,7 +284,8 @@ std::size_t explore(const Case& its_case, const std::string& name) {
       longer.push_back(Event{next});
       if (next + 1 == event_count && !can_go_on) world.fault = "it waits for ever";
       if (!world.fault.empty()) {
-        ADD_FAILURE() << name << ": " << world.fault << ", after " << testing::PrintToString(std::vector<int>(longer.begin(), longer.end()));
+        ADD_FAILURE() << name << ": " << world.fault << ", after "
+                      << testing::PrintToString(std::vector<int>(longer.begin(), longer.end()));
         return 0;
       }
       if (seen.insert(world.state()).second) paths.push_back(std::move(longer));

@@ -29,7 +29,8 @@ TEST(SizeCurve, CoversAQuadraticNeedClosely) {
     const std::uint64_t tokens = 10 + random() % 100;
     const detail::RequestSizes sizes = given({prompt, tokens, 1 + random() % 100'000});
     if (count >= 100) {
-      const auto ratio = static_cast<double>(history.forecast(sizes)->amount) / need(prompt, tokens);
+      const auto ratio =
+          static_cast<double>(history.forecast(sizes)->amount) / need(prompt, tokens);
       short_of_need += ratio < 0.95 ? 1 : 0;
       excess += (ratio - 1) / 300;
     }
@@ -78,7 +79,8 @@ detail::HeapHistory heap_after(const std::vector<std::uint64_t>& volumes, auto m
 TEST(HeapHistory, OnlyGrowthThatWasSeenToFollowTheSizesIsCertain) {
   const auto constant = [](auto /*volume*/) { return 8; };
   const auto linear = [](auto volume) { return volume; };
-  for (const std::vector<std::uint64_t>& volumes : {std::vector<std::uint64_t>{10, 20, 30, 40}, {10, 10, 10, 10}}) {
+  for (const std::vector<std::uint64_t>& volumes :
+       {std::vector<std::uint64_t>{10, 20, 30, 40}, {10, 10, 10, 10}}) {
     EXPECT_EQ(heap_after(volumes, constant).forecast(given({5000})).certain_bytes, 0);
   }
   EXPECT_EQ(heap_after({10, 10, 10}, linear).forecast(given({5000})).certain_bytes, 0);
@@ -89,7 +91,8 @@ TEST(HeapHistory, OnlyGrowthThatWasSeenToFollowTheSizesIsCertain) {
 }
 
 TEST(HeapHistory, TwoSamplesOfAboutOneSizeDoNotHideHowItGrows) {
-  const auto history = heap_after({5, 10, 29, 30}, [](auto volume) { return volume == 30 ? 28 : volume; });
+  const auto history =
+      heap_after({5, 10, 29, 30}, [](auto volume) { return volume == 30 ? 28 : volume; });
   EXPECT_GT(history.forecast(given({3000})).certain_bytes, 2000ULL << 20);
 }
 

@@ -186,7 +186,8 @@ TEST_F(Limit, KeptOutputsMakeARequestBusyWithinSecondsAndExhaustNothing) {
   ASSERT_TRUE(serve(*model, pipeline({120 * mb}), outputs));
   const MemoryLimitError error = refusal_of([&] { OpenRun(*model, 100).finish(); });
   EXPECT_EQ(error.reason, Reason::busy);
-  EXPECT_THAT(error.what(), AllOf(HasSubstr("tensors outside requests 120.0 MiB"), HasSubstr("request()")));
+  EXPECT_THAT(error.what(),
+              AllOf(HasSubstr("tensors outside requests 120.0 MiB"), HasSubstr("request()")));
   EXPECT_LT(model->stats().wait_seconds, 4);
   watch_for(10);
   EXPECT_TRUE(sandbox.runtime.gate.can_serve());

@@ -22,7 +22,8 @@ class Service : public Limit, protected MockFiles {
     write(folder + "/stat", std::to_string(process) + " (a) b) S " + std::to_string(parent) + " " +
                                 std::to_string(group) + " 0");
     write(folder + "/smaps_rollup",
-          "00-ff ---p [rollup]\nRss: 999999 kB\nPss: 999999 kB\nPss_Anon: " + std::to_string(pss_mb << 10) +
+          "00-ff ---p [rollup]\nRss: 999999 kB\nPss: 999999 kB\nPss_Anon: " +
+              std::to_string(pss_mb << 10) +
               " kB\nAnonymous: " + std::to_string(anonymous_mb << 10) + " kB");
   }
 
@@ -116,7 +117,8 @@ TEST_F(Service, OpenFilesInSharedMemoryCountWithoutACgroup) {
   ASSERT_EQ(posix_fallocate(batch, 0, 40 * mb), 0);
   const std::filesystem::path files = root / "proc" / std::to_string(getpid()) / "fd";
   std::filesystem::create_directory(files);
-  for (const char* name : {"3", "4"}) std::filesystem::create_symlink("/proc/self/fd/" + std::to_string(batch), files / name);
+  for (const char* name : {"3", "4"})
+    std::filesystem::create_symlink("/proc/self/fd/" + std::to_string(batch), files / name);
   EXPECT_EQ(service_megabytes({.memory_limit = "80%", .container_memory = "1G"}), 140);
   close(batch);
 }
@@ -126,7 +128,8 @@ TEST_F(Service, OneNameInTwoContainersIsTwoServices) {
   for (const char* group : {"one", "other"}) {
     write(std::string(group) + "/memory.current", "1");
     system.mock_container = {.memory_bytes = FakeSystem::room, .memory_cgroup = root / group};
-    identities.insert(detail::Limits({.memory_limit = "80%", .service = "a"}, system).service_identity.value_or(""));
+    identities.insert(detail::Limits({.memory_limit = "80%", .service = "a"}, system)
+                          .service_identity.value_or(""));
   }
   EXPECT_EQ(identities.size(), 2);
 }

@@ -13,8 +13,8 @@ namespace memplan::test {
 using detail::Seconds;
 using detail::Wait;
 
-/// Clients that send requests without pause to the real queue, in simulated time. It sets every field
-/// that the queue reads.
+/// Clients that send requests without pause to the real queue, in simulated time. It sets every
+/// field that the queue reads.
 class Simulation {
  public:
   static constexpr std::uint64_t limit = std::uint64_t{1000} << 20;
@@ -24,8 +24,8 @@ class Simulation {
 
   struct Settings {
     std::uint64_t seed = 1;
-    /// Unknown, overestimated and oversized requests, slow clients, deadlines, and other workers that
-    /// have part of the room or the explorer for a while.
+    /// Unknown, overestimated and oversized requests, slow clients, deadlines, and other workers
+    /// that have part of the room or the explorer for a while.
     bool has_mishaps = true;
     bool underestimates = false;
   };
@@ -50,7 +50,8 @@ class Simulation {
       decide(false);
       most_held = std::max(most_held, queue_.totals().held + heap_ + elsewhere_);
     }
-    return unfinished_ == 0 && queue_.check_invariants() && queue_.totals() == detail::Queue::Totals();
+    return unfinished_ == 0 && queue_.check_invariants() &&
+           queue_.totals() == detail::Queue::Totals();
   }
 
   std::uint64_t served = 0;
@@ -82,7 +83,9 @@ class Simulation {
   };
 
   bool one_in(std::uint64_t count) { return settings_.has_mishaps && random_() % count == 0; }
-  void later(Client& client, Seconds delay) { events_.push({now_ + delay, &client, ++client.event}); }
+  void later(Client& client, Seconds delay) {
+    events_.push({now_ + delay, &client, ++client.event});
+  }
   Seconds moment() { return Seconds(std::exponential_distribution(200.0)(random_)); }
 
   detail::Supply supply() const {
@@ -101,7 +104,8 @@ class Simulation {
     Request& request = client.request.emplace();
     const double size = std::lognormal_distribution(17.0, 1.3)(random_);
     request.client = &client;
-    request.need = one_in(2000) ? 2 * limit : std::min(static_cast<std::uint64_t>(size), largest_that_fits);
+    request.need =
+        one_in(2000) ? 2 * limit : std::min(static_cast<std::uint64_t>(size), largest_that_fits);
     request.steps = 1 + static_cast<int>(random_() % 4);
     request.kind = &kinds_[random_() % kinds_.size()];
     request.arrival = ++arrivals_;
@@ -179,7 +183,8 @@ class Simulation {
       if (wait == nullptr) return;
       auto& request = static_cast<Request&>(*wait->reservation);
       if (wait->answer == Wait::Answer::ask_again) {
-        if (request.need <= limit) request.demand.is_unknown = false, request.demand.bytes = request.need;
+        if (request.need <= limit)
+          request.demand.is_unknown = false, request.demand.bytes = request.need;
         ask(request, 0);
       } else if (wait->answer == Wait::Answer::granted) {
         if (wait->size == 0 && request.arrival < latest_started_) ++overtakings;

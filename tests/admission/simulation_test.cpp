@@ -17,7 +17,8 @@ class Simulated : public testing::TestWithParam<std::uint64_t> {
     EXPECT_GT(simulation.overtakings, arrivals / 100);
     // It waits for two generations of requests, and a slow client takes 2.5 s.
     EXPECT_LT(simulation.longest_first_in_line.count(), 8);
-    return simulation.refusals[Wait::Answer::standstill] + simulation.refusals[Wait::Answer::stalled];
+    return simulation.refusals[Wait::Answer::standstill] +
+           simulation.refusals[Wait::Answer::stalled];
   }
 };
 

@@ -124,7 +124,8 @@ TEST_F(SpillingProcess, AKillLeavesNoFileAndItsShareOfTheSpillReturns) {
               if (pipe(has_spilled.data()) != 0) return false;
               const pid_t victim = start([&] {
                 Tensor tensor(64 * mb, 1);
-                for (std::uint64_t round = write(has_spilled[1], "", 1);; ++round) tensor.fill(round);
+                for (std::uint64_t round = write(has_spilled[1], "", 1);; ++round)
+                  tensor.fill(round);
                 return true;
               });
               char byte = 0;

@@ -10,7 +10,10 @@ namespace {
 class Spilling : public Limit {
  protected:
   static Options options(const char* spill = "1G") {
-    return {.log_level = "off", .memory_limit = "300M", .service = std::to_string(getpid()), .spill = spill};
+    return {.log_level = "off",
+            .memory_limit = "300M",
+            .service = std::to_string(getpid()),
+            .spill = spill};
   }
 
   // It holds all its blocks at once.

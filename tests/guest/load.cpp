@@ -4,6 +4,7 @@
 // MiB. memplan's options come from the environment.
 
 #include <ATen/ops/empty.h>
+#include <ATen/ops/from_blob.h>
 #include <fcntl.h>
 #include <memplan/model_memory.h>
 #include <sys/mman.h>
@@ -88,6 +89,32 @@ class Service {
     std::cerr << error.what() << '\n';
   }
 
+  /// Layers that each read the one before, beside a first tensor that the last reads again. Each of
+  /// the three that are live together has this size. Says the result and the time.
+  void run_layers(std::int64_t mebibytes, const std::function<at::Tensor(std::int64_t)>& make) {
+    const auto start = std::chrono::steady_clock::now();
+    const auto run = memory_.run({mebibytes});
+    const auto layer = [&](const at::Tensor* one, const at::Tensor* other) {
+      at::Tensor next = make(mebibytes * mib);
+      for (std::int64_t at = 0; at < mebibytes * mib; at += page_bytes) {
+        const auto byte_of = [&](auto* from) {
+          return from ? from->template data_ptr<std::uint8_t>()[at] : at / page_bytes;
+        };
+        next.data_ptr<std::uint8_t>()[at] = 3 * byte_of(one) + byte_of(other) % 251;
+      }
+      return next;
+    };
+    const at::Tensor first = layer(nullptr, nullptr);
+    at::Tensor latest = layer(&first, nullptr);
+    latest = layer(&latest, nullptr);
+    latest = layer(&latest, &first);
+    std::uint64_t digest = 0;
+    for (std::int64_t at = 0; at < mebibytes * mib; at += page_bytes)
+      digest = digest * 31 + latest.data_ptr<std::uint8_t>()[at];
+    say("digest " + std::to_string(digest));
+    say(std::to_string((std::chrono::steady_clock::now() - start) / 1ms) + " ms");
+  }
+
   /// Keeps a small tensor in each huge page of the pool, and says how much trim() then frees.
   void trim_around_small_tensors(std::int64_t mebibytes) {
     constexpr std::int64_t small_bytes = 64 << 10;
@@ -130,6 +157,15 @@ void read_mapped_file(std::int64_t mebibytes) {
   for (std::int64_t at = 0; at < mebibytes * mib; at += page_bytes) bytes[at];
 }
 
+// What a program could do by hand, and leave the evicting to the kernel.
+at::Tensor tensor_in_a_file(std::int64_t bytes) {
+  const int file = file_of(0);
+  if (posix_fallocate(file, 0, bytes) != 0) throw std::runtime_error("cannot extend a file");
+  void* const memory = mapped(bytes, MAP_SHARED, file);
+  close(file);
+  return at::from_blob(memory, {bytes}, [bytes](void* pages) { munmap(pages, bytes); }, at::kByte);
+}
+
 void look_up_missing_files(std::int64_t count) {
   const std::string prefix = fs::temp_directory_path() / std::to_string(getpid());
   while (count-- > 0) std::ignore = access((prefix + "-" + std::to_string(count)).c_str(), F_OK);
@@ -157,6 +193,11 @@ void take_steps(std::span<char*> arguments) {
       {"crowd", [&](Mib size) { on_each_client([&] { service.serve(size); }); }},
       {"uploads", [&](Mib size) { on_each_client([&] { service.serve(size, file_of(size)); }); }},
       {"trim", [&](Mib size) { service.trim_around_small_tensors(size); }},
+      {"layers",
+       [&](Mib size) {
+         service.run_layers(size, [](auto bytes) { return at::empty({bytes}, at::kByte); });
+       }},
+      {"mapped_layers", [&](Mib size) { service.run_layers(size, tensor_in_a_file); }},
       {"hold",
        [](Mib size) { written(mapped(size * mib, MAP_PRIVATE | MAP_ANONYMOUS), size * mib); }},
       {"share",

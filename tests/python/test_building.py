@@ -84,6 +84,13 @@ def test_the_preloaded_library_needs_no_cpp_runtime():
 def test_a_library_that_the_worker_loads_finds_libtorch_as_the_worker_does(model, tmp_path):
     (tmp_path / "empty.c").touch()
     linking = (f"-L{Path(torch.__file__).parent}/lib", "-Wl,--no-as-needed", "-lshm")
-    run(os.environ.get("CC", "cc"), "-shared", tmp_path / "empty.c", *linking, "-o", tmp_path / "a.so")
+    run(
+        os.environ.get("CC", "cc"),
+        "-shared",
+        tmp_path / "empty.c",
+        *linking,
+        "-o",
+        tmp_path / "a.so",
+    )
     request = ("--inputs", model.with_name("inputs.pt"), "-o", tmp_path / "trace.json")
     cli("trace", model, "--library", tmp_path / "a.so", *request)

@@ -1,8 +1,9 @@
+import json
 import os
 
 import pytest
 import torch
-from support import BIN, QUICK, cli, compare, run
+from support import BIN, QUICK, ROOT, cli, compare, run
 
 
 def test_trace_plan_and_verify(model, tmp_path):
@@ -116,3 +117,10 @@ def test_an_aotinductor_package(tmp_path):
     assert arms["memplan"]["outputs"] == "identical"
     assert arms["memplan"]["memplan"]["stats"]["planned_bytes"] > 0
     assert arms["memplan"]["memplan"]["planned_share"] >= 0.95
+
+
+def test_plan_keeps_what_a_file_has_learned_of_requests(tmp_path):
+    stored = ROOT / "tests/fixtures/plans_v3.json"
+    cli("plan", stored, "-o", tmp_path / "again.json")
+    requests = json.loads((tmp_path / "again.json").read_text())["requests"]
+    assert requests == json.loads(stored.read_text())["requests"] != []

@@ -173,8 +173,8 @@ def test_the_verdict_shows_the_ratio_that_decides_and_a_command_to_run(model, tm
         assert re.search(rf"^{name} .* {re.escape(figure)}$", printed.stdout, re.MULTILINE)
         if name == "memplan":
             assert f"is {figure} times that of {peer}" in results["verdict"]
-    is_tie = ratio["low"] <= 1 <= ratio["high"]
-    assert (f"tie in speed with {peer}, the fastest peer: {other}" in results["verdict"]) == is_tie
+    is_tie = ratio["conclusion"] == "same"
+    assert (f"same in speed as {peer}, the fastest peer: {other}" in results["verdict"]) == is_tie
     assert results["next_step"] in printed.stdout
     assert "memplan: rounds 1 to 3\n" in printed.stderr
     assert not re.search(r"\d [kMG]B", printed.stdout)

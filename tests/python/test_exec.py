@@ -171,28 +171,26 @@ if __name__ == "__main__":
 def test_recycled_workers_leave_no_files_and_are_counted_once(tmp_path):
     text = EAGER + """
 import glob, os, time
-def files(variable):
-    return len(glob.glob(os.environ[variable] + "/memplan-stats-*"))
+def files():
+    return glob.glob(f"/dev/shm/memplan-reports-*/report-*-{worker}-*")
 for _ in range(12):
-    if os.fork() == 0:
+    if (worker := os.fork()) == 0:
         serve(3)
         os._exit(0)
     os.wait()
 deadline = time.monotonic() + 30
-while files("MEMPLAN_EXEC_REPORT") and time.monotonic() < deadline:
+while files() and time.monotonic() < deadline:
     time.sleep(0.05)
-print(files("MEMPLAN_EXEC_REPORT"), files("PROMETHEUS_MULTIPROC_DIR"))
+print(files())
 """  # fmt: skip
     result = cli("exec", "--", sys.executable, "-c", text, PROMETHEUS_MULTIPROC_DIR=str(tmp_path))
-    assert result.stdout == "0 1\n"
+    assert result.stdout == "[]\n"
     assert "Net.forward: 36 runs in 12 processes" in result.stderr
 
 
-def test_the_multiprocess_endpoint_has_each_metric_once_though_a_pid_is_reused(tmp_path):
-    """The copies are what earlier processes with this pid would have left."""
+def test_the_multiprocess_endpoint_has_each_metric_once(tmp_path):
     pytest.importorskip("prometheus_client")
     text = "import memplan" + EAGER + """
-import os, pathlib, struct
 from prometheus_client import REGISTRY, CollectorRegistry, generate_latest, multiprocess
 endpoint, explicit, other = CollectorRegistry(), CollectorRegistry(), CollectorRegistry()
 for registry in endpoint, explicit:
@@ -201,10 +199,6 @@ for registry in REGISTRY, explicit:
     registry.register(memplan.MetricsCollector())
 memplan.enable(model)
 serve(2)
-[own] = pathlib.Path(os.environ["PROMETHEUS_MULTIPROC_DIR"]).glob("memplan-stats-*")
-for name, start in ("earlier", 1), ("unknown", 0):
-    content = own.read_bytes()[:-16] + struct.pack("qq", start, 1)
-    own.with_name(f"memplan-stats-{name}").write_bytes(content)
 serve(3)
 for registry in endpoint, explicit, other:
     lines = generate_latest(registry).decode().splitlines()
@@ -212,7 +206,6 @@ for registry in endpoint, explicit, other:
 """  # fmt: skip
     printed = run(sys.executable, "-c", text, PROMETHEUS_MULTIPROC_DIR=str(tmp_path)).stdout
     assert printed.splitlines() == ["['5.0']", "['5.0']", "[]"]
-    assert not (tmp_path / "memplan-stats-earlier").exists()
 
 
 def test_the_summary_survives_sigterm_and_the_users_sitecustomize_runs(tmp_path):

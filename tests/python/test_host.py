@@ -154,6 +154,17 @@ def test_what_is_done_to_its_class_is_done_to_the_users():
     assert identical(memplan.disable(traced)(ROWS), -ROWS)
 
 
+def test_torchscript_finds_the_methods_that_a_class_exports():
+    class Exports(nn.ReLU):
+        @torch.jit.export
+        def negate(self, rows):
+            return -rows
+
+    model = memplan.enable(Exports())
+    assert set(dir(Exports())) <= set(dir(model))
+    assert identical(torch.jit.script(model).negate(ROWS), -ROWS)
+
+
 def test_a_pickle_names_the_users_class():
     stored = pickle.dumps(memplan.enable(Remembers()))
     words = {word for _, word, _ in pickletools.genops(stored) if isinstance(word, str)}

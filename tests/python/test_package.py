@@ -88,14 +88,18 @@ def test_a_damaged_embedded_plan_gives_a_warning_and_right_results(model, tmp_pa
     ("origin", "last_word"),
     [
         ({"url": "file:///my clone", "dir_info": {}}, "file:///my clone"),
-        ({"url": "ssh://host/r", "vcs_info": {"vcs": "git", "commit_id": "1"}}, "git+ssh://host/r@1"),
+        (
+            {"url": "ssh://host/r", "vcs_info": {"vcs": "git", "commit_id": "1"}},
+            "git+ssh://host/r@1",
+        ),
         ({"url": "file:///a.whl", "archive_info": {}}, "torch==" + torch.__version__.split("+")[0]),
     ],
 )
 def test_another_torch_version_is_an_error_with_a_whole_command(tmp_path, origin, last_word):
     (tmp_path / "memplan-0.dist-info").mkdir()
     (tmp_path / "memplan-0.dist-info/direct_url.json").write_text(json.dumps(origin))
-    program = "import sys, torch; sys.path[:0] = sys.argv[1:]; torch.__version__ = '1.2.3'; import memplan"
+    program = "import sys, torch; sys.path[:0] = sys.argv[1:]; torch.__version__ = '1.2.3'"
+    program += "; import memplan"
     error = run(sys.executable, "-c", program, tmp_path, status=1).stderr.splitlines()[-1]
     assert "but torch 1.2.3 is installed" in error
     command = shlex.split(error.rpartition("with: ")[2])

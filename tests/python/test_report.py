@@ -5,6 +5,7 @@ import re
 import pytest
 from browser import Browser
 from support import QUICK, cli
+from test_limit import program
 
 HOSTILE = "</script><img src=x onerror=window.injected=1><!--"
 CONTROL = 2
@@ -60,7 +61,7 @@ def test_a_comparison_leads_with_its_verdict_and_explains_its_terms(browser, com
     for words in ("too noisy to tell", "Memory over time", "memory_limit, 1 GiB", "each shape"):
         assert words in text
     assert all(words in text for words in ("Deviations", "aten::conv2d", "The peak by module"))
-    assert not re.search(r"\btie\b(?! in speed)|grows by|undefined|NaN|c10|\d [kMG]B", text)
+    assert not re.search(r"\btie\b|grows by|undefined|NaN|c10|\d [kMG]B", text)
     assert "Latency against the fastest peer" in text
     assert browser.text(".met").startswith("peak_rss<=1000 was met")
     assert browser.text(".missed").startswith("/no/such.so (missing)")
@@ -120,6 +121,56 @@ def test_the_tip_follows_the_view_and_a_zoom_keeps_the_chosen_buffer(browser, st
         browser.click("Zoom in")
     start, end = browser.view()["time"]
     assert 170 < start < chosen < end
+
+
+def test_buttons_keep_the_view_and_their_place_and_leave_the_keys_working(browser, steps):
+    browser.open(steps, width=390)
+    browser.click("Zoom in")
+    zoomed = browser.view()["time"]
+    place = browser.box(".controls")
+    for _ in range(3):
+        browser.click("Next buffer")
+    assert (browser.view()["time"], browser.box(".controls")) == (zoomed, place)
+    browser.click("Go to the peak")
+    peak = sum(browser.view()["time"]) / 2
+    for _ in range(4):
+        browser.click("Zoom in")
+    start, end = browser.view()["time"]
+    assert start <= peak <= end
+    browser.driver.switch_to.active_element.send_keys("0")
+    assert browser.view()["time"][0] == 0
+
+
+def test_the_wheel_hides_the_tip(browser, steps):
+    browser.open(steps)
+    x, y = low_point(browser)
+    browser.mouse("Moved", x, y)
+    assert not browser.value("document.querySelector('#tip').hidden")
+    browser.value(
+        "document.querySelector('canvas').dispatchEvent(new WheelEvent('wheel', {deltaY: 9}))"
+    )
+    assert browser.value("document.querySelector('#tip').hidden")
+
+
+def test_requests_are_plotted_and_a_shapes_point_chooses_its_plan(browser, tmp_path):
+    page = tmp_path / "page.html"
+    program(f"""
+        model = memplan.enable(Outer(), memory_limit=limit, name={HOSTILE!r})
+        for size in (900, 1500, 3000) * 3:
+            model(torch.ones(size))
+            memplan.memory_of(model).wait_for_plans()
+        refusal(model, torch.ones(9000))
+        memplan.memory_of(model).report({str(page)!r})
+    """)
+    browser.open(page)
+    assert all(words in browser.text() for words in ("room, ", "too_large", "served"))
+    assert browser.value("document.querySelector('svg').querySelectorAll('circle').length") == 10
+    assert browser.value("document.images.length") == 0
+    points = browser.driver.find_elements("css selector", ".choice")
+    points[1].click()
+    assert browser.value("document.querySelector('select').selectedIndex") == 1
+    points[0].send_keys(" ")
+    assert browser.value("document.querySelector('select').selectedIndex") == 0
 
 
 def test_a_tap_takes_the_nearest_buffer_and_brings_its_details_into_view(browser, steps):

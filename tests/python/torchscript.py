@@ -1,4 +1,4 @@
-"""torch 2.16 has hidden TorchScript's functions, and still runs its models. This shows them again."""
+"""torch 2.16 has hidden TorchScript's functions, but runs its models. This shows them."""
 
 import torch
 from torch.jit import _async, _freeze, _script, _serialization, _trace

@@ -87,13 +87,18 @@ class Traffic {
   std::shared_ptr<detail::ModelState> make_first_model() {
     if (!spills_) return make_model({.log_level = "off"});
     sandbox_.system.outside_bytes = 1 << 20;
-    return make_model({.log_level = "off", .memory_limit = "12M", .max_wait_seconds = 0, .service = std::to_string(getpid()), .spill = "24M"});
+    return make_model({.log_level = "off",
+                       .memory_limit = "12M",
+                       .max_wait_seconds = 0,
+                       .service = std::to_string(getpid()),
+                       .spill = "24M"});
   }
 
   Sandbox& sandbox_;
   const bool spills_;
   const std::array<std::shared_ptr<detail::ModelState>, 2> models_ = {
-      make_first_model(), make_model({.pool_budget = 16 << 20, .log_level = "off", .max_wait_seconds = 0})};
+      make_first_model(),
+      make_model({.pool_budget = 16 << 20, .log_level = "off", .max_wait_seconds = 0})};
   std::mutex mutex_;
   std::deque<Block> kept_;
   std::uint64_t kept_bytes_ = 0;

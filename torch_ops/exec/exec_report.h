@@ -8,8 +8,8 @@
 #include <cstdio>
 #include <cstdlib>
 
-// How the processes under `memplan exec` report to it. They share a folder, which holds their
-// models' statistics files and one file that each appends lines to. sitecustomize.py writes there
+// How the processes under `memplan exec` report to it. They share a folder, which holds one
+// file that each appends lines to. sitecustomize.py writes there
 // too.
 
 namespace memplan::detail {
@@ -18,8 +18,6 @@ inline constexpr const char* exec_report_variable = "MEMPLAN_EXEC_REPORT";
 inline constexpr const char* exec_requests_variable = "MEMPLAN_EXEC_REQUESTS";
 /// The folder with the sitecustomize.py that starts memplan in Python.
 inline constexpr const char* exec_site_variable = "MEMPLAN_EXEC_SITE";
-/// What tensors outside any model count for, and the requests that --request names.
-inline constexpr const char* name_of_process = "program";
 inline constexpr const char* exec_events_file = "/events";
 
 // A line starts with one of these.

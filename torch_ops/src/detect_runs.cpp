@@ -57,10 +57,8 @@ std::unique_ptr<at::ObserverContext> on_call(const at::RecordFunction& function)
 
 bool start_detecting() {
   try {
-    // This checks the variables, and installs the allocator before the program starts threads. It
-    // is never destroyed, so that its limit holds whether or not a model is called.
-    static const ModelMemory& process = *new ModelMemory({.name = name_of_process});
-    if (!process.options().enabled) throw Error("MEMPLAN_ENABLED is off");
+    // This checks the variables, and installs the allocator before the program starts threads.
+    if (!set_up_program()) throw Error("MEMPLAN_ENABLED is off");
   } catch (const Error& error) {
     report_to_exec(exec_refused, error.what());
     return false;

@@ -92,7 +92,7 @@ void fill_at(Value& joined, const Value& part, std::int64_t start, std::int64_t 
   } else if (joined.has_rows) {
     joined.items.insert(joined.items.end(), part.items.begin(), part.items.end());
   } else {
-    for (std::size_t index = 0; Value & item : joined.items)
+    for (std::size_t index = 0; Value& item : joined.items)
       fill_at(item, part.items[index++], start, count, place + item.key, written);
   }
 }
@@ -165,7 +165,8 @@ Extremes extremes_of(const Value& inputs, std::int64_t rows) {
     sizes += value.key + value.text;
     if (!value.has_rows) return true;
     const bool has_scores = value.kind == Kind::tensor && !value.tensor.is_complex();
-    const at::Tensor own = has_scores ? scores_of(value.tensor).to(at::kDouble).nan_to_num() : at::Tensor();
+    const at::Tensor own =
+        has_scores ? scores_of(value.tensor).to(at::kDouble).nan_to_num() : at::Tensor();
     for (std::int64_t row = 0; row < rows; ++row) {
       auto& score = scores[row];
       if (has_scores) {
@@ -185,7 +186,8 @@ Extremes extremes_of(const Value& inputs, std::int64_t rows) {
     return false;
   });
   const auto [least, most] = std::ranges::minmax_element(scores);
-  for (const Measure measure : {elements, last_dims, integers}) sizes += c10::str(' ', (*most)[measure]);
+  for (const Measure measure : {elements, last_dims, integers})
+    sizes += c10::str(' ', (*most)[measure]);
   return {least - scores.begin(), most - scores.begin(), std::hash<std::string>()(sizes),
           static_cast<std::int64_t>((*most)[elements])};
 }
@@ -227,8 +229,9 @@ bool row_agrees(const Value& joined, std::int64_t row, const Value& output, std:
     });
   }
   if (its_row >= length_of(output)) return false;
-  return joined.kind == Kind::list ? agree(joined.items[row], output.items[its_row], true)
-                                   : tensors_agree(joined.tensor[row], output.tensor[its_row], true);
+  return joined.kind == Kind::list
+             ? agree(joined.items[row], output.items[its_row], true)
+             : tensors_agree(joined.tensor[row], output.tensor[its_row], true);
 }
 
 bool are_equal(const Value& one, const Value& other) {

@@ -19,18 +19,18 @@ Value part_of(const Value& value, std::int64_t start, std::int64_t count);
 /// It shares only the large tensors that are not split.
 Value copy_of(const Value& value, const Rows& rows);
 
-/// The rows that differ the most, in their items' sizes, or else in their masks and lengths, or else
-/// in their numbers. A model that mixes rows shows it there, if anywhere.
+/// The rows that differ the most, in their items' sizes, or else in their masks and lengths, or
+/// else in their numbers. A model that mixes rows shows it there, if anywhere.
 struct Extremes {
   std::int64_t least = 0;
   std::int64_t most = 0;
-  std::uint64_t key = 0;       ///< Equal for calls whose largest rows need the same memory.
+  std::uint64_t key = 0;      ///< Equal for calls whose largest rows need the same memory.
   std::int64_t elements = 0;  ///< Of that row.
 };
 Extremes extremes_of(const Value& inputs, std::int64_t rows);
 
-/// An output for all the rows, with each tensor made once and not yet filled. A list is joined if it
-/// has an item for each row in the outputs of two calls of different sizes. Throws Unsplittable.
+/// An output for all the rows, with each tensor made once and not yet filled. A list is joined if
+/// it has an item for each row in the outputs of two calls of different sizes. Throws Unsplittable.
 Value make_room_for(const Value& part, std::int64_t count, const Value& other,
                     std::int64_t other_count, std::int64_t rows);
 /// Throws Unsplittable if the part is not like the first.

@@ -18,9 +18,9 @@ namespace {
 class OperatorWatch {
  public:
   OperatorWatch()
-      : handle_(at::addThreadLocalCallback(at::RecordFunctionCallback(on_call)
-                                               .needsInputs(true)
-                                               .scopes({at::RecordScope::FUNCTION}))),
+      : handle_(
+            at::addThreadLocalCallback(at::RecordFunctionCallback(on_call).needsInputs(true).scopes(
+                {at::RecordScope::FUNCTION}))),
         outer_(std::exchange(current, this)) {}
   OperatorWatch(const OperatorWatch&) = delete;
   OperatorWatch& operator=(const OperatorWatch&) = delete;
@@ -150,7 +150,8 @@ std::optional<Value> serve_in_parts(PartSizer& sizer, SplitCall& call) {
   } catch (...) {
     const std::optional<MemoryLimitError> refusal = latest_refusal();
     if (refusal && refusal->reason == MemoryLimitError::Reason::too_large)
-      sizer.note_unsplit(call.inputs(), why_not.empty() ? "even two of its rows are too large" : why_not);
+      sizer.note_unsplit(call.inputs(),
+                         why_not.empty() ? "even two of its rows are too large" : why_not);
     throw;
   }
   if (!why_not.empty()) sizer.note_unsplit(call.inputs(), why_not);

@@ -29,6 +29,21 @@ struct Finding {
   std::map<std::string, std::string> options;  ///< The advice, where it is to set options.
 };
 
+/// One request under a limit. It holds nothing of the request's data but its sizes.
+struct RequestSummary {
+  std::uint64_t number = 0;  ///< In the order of ending.
+  std::string name;
+  std::vector<std::uint64_t> sizes;  ///< The first few.
+  std::uint64_t size = 0;            ///< All of them as one number, such as the inputs' elements.
+  std::uint64_t estimate_bytes = 0;  ///< Zero if nothing told.
+  std::uint64_t peak_bytes = 0;      ///< Of its large tensors, with those that were spilled.
+  double wait_seconds = 0;
+  double seconds = 0;  ///< From its arrival.
+  /// "served", "spilled", "failed" or a refusal's reason. Until it ends, it is "waiting", "open",
+  /// "idle" or "spilling".
+  std::string state;
+};
+
 struct MEMPLAN_API Explanation {
   std::string name;
   MemoryAccount account;
@@ -38,10 +53,16 @@ struct MEMPLAN_API Explanation {
   std::uint64_t limit_bytes = 0;      ///< Zero without a memory_limit.
   std::uint64_t counted_bytes = 0;    ///< What counts against it. Under a share, of all workers.
   std::uint64_t service_workers = 0;  ///< The processes that share it. Zero unless it is a share.
+  std::uint64_t room_bytes = 0;       ///< The most that one request could have.
+  std::uint64_t spilled_bytes = 0;
+  std::vector<RequestSummary> requests;  ///< The process's latest and largest, the oldest first.
 
   std::string to_string() const;
   /// One object, with the fields' names as keys.
   std::string to_json() const;
 };
+
+/// For the whole process, with the findings of all its models.
+MEMPLAN_API Explanation explain();
 
 }  // namespace memplan

@@ -35,6 +35,9 @@ MEMPLAN_API PlanFile content_to_store(const ModelMemory& memory);
 MEMPLAN_API void add_content(ModelMemory& memory, PlanFile content);
 /// Whether it has a memory_limit or max_concurrent_runs of its own.
 MEMPLAN_API bool has_limits(const ModelMemory& memory);
+/// Applies the MEMPLAN_* variables for good, whether or not a model is ever called. False if they
+/// switch memplan off.
+MEMPLAN_API bool set_up_program();
 /// The one way from a ModelMemory to what is behind it.
 ModelState& state_of(const ModelMemory& memory);
 

@@ -3,9 +3,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "admission/loose_tensor.h"
 #include "base/host_pause.h"
 #include "base/mallocs.h"
-#include "base/units.h"
 #include "estimates/size_curve.h"
 #include "memplan/trace.h"
 
@@ -15,14 +15,8 @@ namespace {
 using Answer = Wait::Answer;
 using Reason = MemoryLimitError::Reason;
 
-// A tensor outside requests that is smaller than this needs only room that nobody holds. It may be
-// made for a request by a thread that memplan cannot see, such as an intra-op thread.
-constexpr std::uint64_t min_bytes_to_queue = 1 << 20;
 // Threads keep MKL's buffers until the process has grown by one part in this many of the room.
 constexpr std::uint64_t caches_share = 8;
-
-// Where tensors can spill, those outside requests leave one part in this many of the room to malloc.
-constexpr std::uint64_t malloc_share = 8;
 
 // How often the gate's thread looks: while it measures a heap or waits for another worker, which
 // cannot wake it; while there are requests or pages to spare; and otherwise.
@@ -33,20 +27,6 @@ constexpr Seconds longest_sleep{3600};
 // A thread is at work if it has had one part in this many of a core since the last look at it.
 constexpr Seconds thread_interval{0.04};
 constexpr double working_share = 100;
-
-class LooseTensor final : public Permit {
- public:
-  LooseTensor(Gate& its_gate, std::uint64_t size) : Permit(its_gate, nullptr), size_(size) {}
-  Estimate estimate(std::uint64_t /*room*/) override {
-    return {.demand = {.bytes = size_, .least_bytes = size_}, .certain_bytes = size_};
-  }
-  MemoryLimitError error_for(const Refusal& refusal) override {
-    return refusal.error("a tensor of " + in_mebibytes(size_) + " outside any request", "");
-  }
-
- private:
-  const std::uint64_t size_;
-};
 
 }  // namespace
 
@@ -125,12 +105,15 @@ void Gate::start_again_in_child() {
     holding.is_inherited = true;
     room_.inherited_bytes += holding.size;
   }
+  permits_.clear();
+  request_log_ = {};
   queue_.withdraw_all();
   while (!queue_.open().empty()) end(static_cast<Permit&>(queue_.open().front()), false);
   cores_turns_.clear();
   for (Account* account : accounts_) {
     account->turns.clear();
     account->totals.queued = 0;
+    account->totals.distributions = {};
   }
   loose_totals_.queued = 0;
   room_.meter.note_served(boundless_bytes);
@@ -255,6 +238,7 @@ Refusal Gate::refusal_of(const Waiter& waiter) {
   Refusal refusal{.answer = waiter.answer,
                   .needed_bytes = std::max(shown, likely),
                   .needs_more = permit.account() != nullptr && shown > likely,
+                  .is_need_known = permit.account() != nullptr && shown <= likely,
                   .reached_bytes = waiter.size > 0 ? reached : 0,
                   .available_bytes = less(given.room, queue_.room_for(0, given)),
                   .limit_bytes = waiter.awaits_turn ? 0 : room_.limit_bytes(),
@@ -323,7 +307,7 @@ void Gate::ask_for_memory(Waiter& waiter) {
       less(queue_.room_for(waiter.size > 0 ? waiter.size : demand.bytes + demand.heap_bytes, given),
            given.room);
   totals_of(waiter).note_lack(waiter.permit.estimate_.likely_bytes, room_.limit_bytes() + lack,
-                              active_at_);
+                              kept_bytes(), active_at_);
 }
 
 void Gate::ask_for_turn(Waiter& waiter) {
@@ -406,6 +390,8 @@ void Gate::finish_waiting(Lock& lock, Waiter& waiter) {
     waiter.permit.waited_ += totals_of(waiter).end(waiter.counted, system_.now());
   if (waiter.answer == Answer::granted) return;
   totals_of(waiter).note_refusal(waiter.refusal, system_.now());
+  waiter.permit.refused_as_ = waiter.refusal.reason;
+  waiter.permit.refused_bytes_ = waiter.refusal.needed_bytes;
   const Unlocked unlocked(lock);
   throw waiter.permit.error_for(waiter.refusal);
 }
@@ -430,6 +416,7 @@ bool Gate::advance(Lock& lock, Permit& permit) {
   if (permit.arrival == 0) {
     permit.arrival = ++arrivals_;
     permit.arrived_at = system_.now();
+    permits_.push_back(permit);
     if (has_limit()) stops_tensors_.store(true, std::memory_order_relaxed);
     using enum Limits::Turns;
     const Limits::Turns turns = entry.account != nullptr ? entry.account->limits.turns : off;
@@ -512,7 +499,9 @@ std::optional<Gate::Departure> Gate::departure_of(Permit& permit) {
 void Gate::end(Permit& permit, bool completed) {
   Waiter& entry = permit.entry_;
   withdraw(entry);
-  if (entry.counted.since) totals_of(entry).end(entry.counted, system_.now());
+  if (entry.counted.since) permit.waited_ += totals_of(entry).end(entry.counted, system_.now());
+  if (permit.among_permits_.is_linked()) record(permit, completed);
+  permit.among_permits_.unlink();
   cores_turns_.remove(entry);
   if (!permit.is_open()) return;
   permit.holdings_.clear();
@@ -626,13 +615,13 @@ Grant Gate::take(Permit* permit, std::uint64_t size, Need need) {
   const Supply given = supply();
   if (size < min_bytes_to_queue
           ? given.used + size + bytes_for_malloc() / 2 <= given.room
-          : !queue_.has_waits() && queue_.room_for(size, given) + bytes_for_malloc() <= given.room) {
+          : !queue_.has_waits() &&
+                queue_.room_for(size, given) + bytes_for_malloc() <= given.room) {
     note_granted(nullptr, size);
     set_ceiling();
     return {*this, nullptr, size};
   }
   if (need == Need::optional) return {};
-  // It is a request that ends as soon as it has its memory.
   LooseTensor tensor(*this, size);
   const auto leave = [&] { end(tensor, false), decide(); };
   try {
@@ -700,108 +689,6 @@ void Gate::lower(Permit& permit, std::uint64_t bytes) noexcept {
   const std::lock_guard guard(mutex_);
   if (permit.is_open()) queue_.lower(permit, bytes);
   if (queue_.has_waits()) decide(), set_ceiling();
-}
-
-// ---- Spilling ----
-
-std::uint64_t Gate::bytes_for_malloc() const {
-  return room_.spilling ? room_.best_bytes() / malloc_share : 0;
-}
-
-// A request spills at once if no other's end could make the room. Otherwise it waits like any
-// other, and the queue has it spill in place of a refusal.
-void Gate::spill_if_hopeless(Lock& lock, Permit& permit, std::uint64_t bytes) {
-  if (permit.account() == nullptr) bytes += bytes_for_malloc();
-  const auto is_hopeless = [&] {
-    return supply().may_spill && !permit.is_spilling &&
-           (bytes > room_.best_bytes() ||
-            (is_alone(permit) && bytes + kept_bytes() > room_.open_bytes()));
-  };
-  if (is_hopeless() && bytes <= room_.limit_bytes()) room_.make_sure(lock);
-  if (is_hopeless()) queue_.begin_spilling(permit, system_.now());
-}
-
-// The other half is for small requests, and while there are none, for the cache of its files.
-std::uint64_t Gate::bytes_to_keep(const Permit& permit) const {
-  if (permit.account() == nullptr) return 0;
-  return less(less(room_.open_bytes(), kept_bytes()) / 2, permit.held);
-}
-
-std::optional<std::uint64_t> Gate::memory_while_spilling(const Permit& permit) {
-  if (!may_spill_.load(std::memory_order_relaxed)) return {};
-  const std::lock_guard guard(mutex_);
-  return permit.is_spilling ? std::optional(bytes_to_keep(permit)) : std::nullopt;
-}
-
-// Rule 9. With no block in the result, the waiter says whether to wait for the disk.
-Grant Gate::spill_for(Lock& lock, Waiter& waiter) {
-  Permit& permit = waiter.permit;
-  const auto others_spill = [&] {
-    return queue_.totals().spilling > (permit.is_active() ? 1 : 0) || room_.others().are_spilling;
-  };
-  const bool has_little_at_stake =
-      permit.account() != nullptr && !permit.has_spilled_ && permit.held <= supply().leeway;
-  cores_turns_.remove(permit.entry_);  // It may take minutes, and much of that without a core.
-  decide();
-  Grant grant;
-  if (!has_little_at_stake || !others_spill())
-    grant.spilled_ = room_.spill_tensor(lock, waiter.size, waiter.disk_error);
-  waiter.is_for_disk = grant.spilled_ == nullptr && others_spill();
-  if (grant.spilled_ == nullptr || !permit.is_open()) return grant;
-  permit.has_spilled_ = true;
-  try {
-    Holdings::Holding& holding = holdings_.by_key[grant.spilled_];
-    holding = {{}, waiter.size, &permit, false, true};
-    permit.holdings_.push_back(holding);
-    permit.spilled += waiter.size;
-    has_holdings_.store(true, std::memory_order_relaxed);
-  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): its kind learns too little.
-  }
-  note_granted(&permit, 0);
-  set_ceiling();
-  return grant;
-}
-
-// ---- Loading ----
-
-// Weights stay with malloc, where they count as what they are: no part of any request's room.
-void* Gate::take_while_loading(std::uint64_t size) {
-  if (unchecked_bytes_.fetch_add(size, std::memory_order_relaxed) + size < min_bytes_to_queue)
-    return nullptr;
-  Lock lock(mutex_);
-  const std::uint64_t limit = room_.limit_while_loading();
-  const std::uint64_t wanted = size + (room_.spilling ? limit / malloc_share : 0);
-  const Room::Unused unused = room_.unused_while_loading(lock, wanted);
-  if (wanted <= (room_.spilling ? unused.of_limit : unused.at_most))
-    return unchecked_bytes_.store(0, std::memory_order_relaxed), nullptr;
-  // Other workers must hear of what it frees.
-  if (room_.spilling) lock.unlock(), thread_->start(), lock.lock();
-  int disk_error = 0;
-  void* const block = room_.spill_tensor(lock, size, disk_error);
-  if (block != nullptr || size <= unused.at_most) return block;
-  const bool disk_might_do = room_.spill.has_blocks() ? disk_error != 0 : size < room_.spill_limit();
-  const Refusal refusal{.reason = disk_might_do ? Reason::busy : Reason::too_large,
-                        .needed_bytes = size,
-                        .available_bytes = unused.at_most,
-                        .limit_bytes = limit,
-                        .overhead_bytes = less(limit, unused.of_limit),
-                        .spill_limit = room_.spill_limit(),
-                        .disk_error = disk_error};
-  loose_totals_.note_refusal(refusal, system_.now());
-  lock.unlock();
-  throw LooseTensor(*this, size).error_for(refusal);
-}
-
-// The kernel counts only pages that were written, and one that is written later cannot spill.
-void Gate::note_loaded(void* memory, std::uint64_t size) {
-  if (may_spill_.load(std::memory_order_relaxed)) write_pages(memory, size);
-}
-
-// An arena is poisoned but for its live slices.
-[[gnu::no_sanitize_address]] void Gate::write_pages(void* memory, std::uint64_t size) {
-  for (std::uint64_t offset = 0; offset + slot_alignment < size; offset += system_.page_bytes()) {
-    static_cast<volatile char*>(memory)[offset] = 0;
-  }
 }
 
 // ---- The watch ----
@@ -895,58 +782,6 @@ Seconds Gate::watch() noexcept try {
   return next_watch_ - now;
 } catch (const std::exception&) {
   return idle_interval;
-}
-
-// ---- Reports ----
-
-std::uint64_t Gate::room() {
-  if (!has_limit()) return boundless_bytes;
-  const Lock lock = ready_lock();
-  return less(room_.best_bytes(), kept_bytes());
-}
-
-bool Gate::can_serve() {
-  if (!has_limit()) return true;
-  ready_lock().unlock();
-  watch();
-  Lock lock(mutex_);
-  if (exhaustion_.has_lasted) room_.measure(lock), look_for_exhaustion(Seconds::max());
-  return !exhaustion_.has_lasted;
-}
-
-std::uint64_t Gate::trim_heap() {
-  Lock lock(mutex_);
-  room_.meter.trim(lock);
-  return room_.meter.outside_bytes();
-}
-
-void Gate::describe(const Account& account, Stats& stats) {
-  Lock lock(mutex_);
-  if (has_limit()) room_.meter.glance(lock);
-  account.totals.add_to(stats);
-  if (counts_loose_tensors(account)) loose_totals_.add_to(stats);
-  room_.describe(stats);
-}
-
-// They belong to no model, so they count for the first that has a limit.
-bool Gate::counts_loose_tensors(const Account& account) const {
-  const auto first = std::ranges::find_if(
-      accounts_, [](const Account* each) { return each->limits.memory_bytes.has_value(); });
-  return first != accounts_.end() && *first == &account;
-}
-
-std::optional<Shortfall> Gate::shortfall(const Account& account) {
-  const Seconds now = system_.now();
-  const std::lock_guard guard(mutex_);
-  const bool is_own = account.totals.shortfall.is_notable(now) || !counts_loose_tensors(account);
-  Shortfall found = (is_own ? account.totals : loose_totals_).shortfall;
-  found.is_exhausted = exhaustion_.has_lasted;
-  return found.is_notable(now) ? std::optional(found) : std::nullopt;
-}
-
-std::optional<std::filesystem::path> Gate::service_folder() {
-  const std::lock_guard guard(mutex_);
-  return room_.lease() != nullptr ? std::optional(room_.lease()->service.folder()) : std::nullopt;
 }
 
 }  // namespace memplan::detail

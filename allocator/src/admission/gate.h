@@ -9,6 +9,7 @@
 #include "admission/grant.h"
 #include "admission/permit.h"
 #include "admission/queue.h"
+#include "admission/scene.h"
 #include "base/background_thread.h"
 #include "room/room.h"
 
@@ -96,6 +97,10 @@ class Gate {
   void describe(const Account& account, Stats& stats);
   /// Empty unless a request was lately refused, or many waited.
   std::optional<Shortfall> shortfall(const Account& account);
+  Distributions distributions(const Account& account);
+  Scene scene();
+  /// That of the first model with a limit.
+  Log log();
   /// Empty outside a service.
   std::optional<std::filesystem::path> service_folder();
 
@@ -139,6 +144,8 @@ class Gate {
   void estimate(Lock& lock, Permit& permit);
   bool advance(Lock& lock, Permit& permit);
   void end(Permit& permit, bool completed);
+  void summarise(const Permit& permit, std::string_view state, RequestSummary& summary) const;
+  void record(const Permit& permit, bool completed) noexcept;
   void note_granted(Permit* permit, std::uint64_t size);
   Grant take_for(Lock& lock, Permit& permit, std::uint64_t size, Need need);
   void spill_if_hopeless(Lock& lock, Permit& permit, std::uint64_t bytes);
@@ -177,6 +184,8 @@ class Gate {
   Holdings holdings_;
   Exhaustion exhaustion_;
   WaitTotals loose_totals_;
+  Permit::List permits_;  // From arrival to end, in that order.
+  RequestLog request_log_;
   std::uint64_t arrivals_ = 0;
   std::uint64_t starts_ = 0;
   std::uint64_t measured_permits_ = 0;

@@ -8,6 +8,7 @@
 #include "admission/holdings.h"
 #include "admission/refusal.h"
 #include "estimates/heap_history.h"
+#include "memplan/request_sizes.h"
 
 namespace memplan::detail {
 
@@ -54,9 +55,9 @@ class Permit : public Reservation {
  public:
   struct Estimate {
     Demand demand;
-    std::uint64_t certain_bytes = 0;  ///< With less room than this, it is refused untried.
+    std::uint64_t certain_bytes = 0;       ///< With less room than this, it is refused untried.
     std::uint64_t certain_heap_bytes = 0;  ///< The part of that which cannot spill.
-    std::uint64_t likely_bytes = 0;   ///< For messages. Zero if nothing tells.
+    std::uint64_t likely_bytes = 0;        ///< For messages. Zero if nothing tells.
     Seconds work = Seconds::max();
     int threads = 1;  ///< Its intra-op threads.
   };
@@ -74,6 +75,10 @@ class Permit : public Reservation {
 
   /// What it cannot run without, although that lies outside it. The gate's lock may be held.
   virtual std::uint64_t input_bytes() const { return 0; }
+
+  /// For the record of requests.
+  virtual std::string_view name() const = 0;
+  virtual const RequestSizes* sizes() const { return nullptr; }
 
   Account* account() const { return entry_.account; }
 
@@ -96,6 +101,13 @@ class Permit : public Reservation {
   bool has_spilled_ = false;
   Seconds waited_{0};
   Seconds work_{0};
+  std::optional<MemoryLimitError::Reason> refused_as_;
+  std::uint64_t refused_bytes_ = 0;
+  UnlinkingHook among_permits_;
+
+  using List = boost::intrusive::list<
+      Permit, boost::intrusive::member_hook<Permit, UnlinkingHook, &Permit::among_permits_>,
+      boost::intrusive::constant_time_size<false>>;
 };
 
 inline Waiter::Waiter(Permit& its_permit, Account* its_account)

@@ -188,7 +188,8 @@ void Queue::note_time(Seconds now) {
 // Rule 5.
 bool Queue::may_take(const Reservation& request, std::uint64_t size, const Supply& supply) const {
   const std::uint64_t beyond = beyond_reservation(request, size);
-  return beyond == 0 || request.is_explorer || request.is_spilling || totals_.leeway_used + beyond <= supply.leeway;
+  return beyond == 0 || request.is_explorer || request.is_spilling ||
+         totals_.leeway_used + beyond <= supply.leeway;
 }
 
 std::uint64_t Queue::room_for(const Reservation& request, std::uint64_t size,
@@ -269,7 +270,8 @@ Wait* Queue::unblock(const Supply& supply, Seconds now) {
     return std::pair(request.is_forced, request.held);
   });
   const bool is_standstill = totals_.blocked == totals_.open;
-  const bool is_hopeless = is_standstill && totals_.held + victim.size > supply.room + supply.may_return;
+  const bool is_hopeless =
+      is_standstill && totals_.held + victim.size > supply.room + supply.may_return;
   const bool is_due = is_hopeless || is_overdue(victim);
   for (Wait& wait : growing_) {
     Reservation& request = *wait.reservation;
@@ -318,7 +320,7 @@ Needs Queue::needs(const Supply& supply, Seconds oldest_elsewhere) const {
               .moved_at = quiet_since_,
               .is_moving = totals_.active > 0,
               .has_explorer = totals_.explorers > 0,
- .is_spilling = totals_.spilling > 0};
+              .is_spilling = totals_.spilling > 0};
   needs.heap = std::min(totals_.heap, needs.claimed - supply.used);
   const auto note_wait = [&](std::uint64_t room) {
     if (needs.for_first == 0) needs.for_any = needs.for_first = room;
@@ -353,8 +355,8 @@ bool Queue::check_invariants() const {
     count(request, +1, totals);
     waits += request.waits;
   }
-  return totals == totals_ && waits == growing_.size() + for_disk_.size() && line_.size() == line_by_size_.size() &&
-         (!line_.empty() || bytes_in_line_ == 0);
+  return totals == totals_ && waits == growing_.size() + for_disk_.size() &&
+         line_.size() == line_by_size_.size() && (!line_.empty() || bytes_in_line_ == 0);
 }
 
 }  // namespace memplan::detail

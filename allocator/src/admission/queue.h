@@ -61,6 +61,7 @@ class Queue {
   /// Finds the requests that have become idle.
   void note_time(Seconds now);
 
+  Seconds quiet_since() const { return quiet_since_; }
   const Totals& totals() const { return totals_; }
   boost::intrusive::list<Reservation>& open() { return open_; }
   /// Requests behind a newcomer do not count, as they wait for no room.
@@ -107,7 +108,7 @@ class Queue {
   Index<&Wait::by_arrival, ByArrival> line_;  // Those that wait to start.
   Index<&Wait::by_size, BySize> line_by_size_;
   std::uint64_t bytes_in_line_ = 0;
-  WaitList growing_;   // Those that wait for a tensor, in order of asking.
+  WaitList growing_;  // Those that wait for a tensor, in order of asking.
   WaitList for_disk_;
   WaitList outdated_;  // Those that are to ask again.
   Seconds first_since_{0};

@@ -27,8 +27,8 @@ MemoryLimitError noted(std::string text, const Refusal& refusal) {
 
 std::string cause_of(const Refusal& refusal) {
   if (refusal.reason == MemoryLimitError::Reason::exhausted) {
-    return "Memory outside requests leaves no room for ordinary ones. If it has grown, something "
-           "leaks, and the process should be restarted. ";
+    return "Memory outside requests leaves no room for ordinary ones. If it has grown, as when "
+           "outputs are kept with gradients on, restart the process. memplan status tells more. ";
   }
   if (refusal.answer == Wait::Answer::timed_out) {
     return "It waited past max_wait_seconds, " + in_seconds(refusal.max_wait.count()) + ". ";

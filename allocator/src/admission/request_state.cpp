@@ -62,8 +62,7 @@ Permit::Estimate RequestState::estimate(std::uint64_t room) {
 }
 
 std::string RequestState::subject() const {
-  // What follows in brackets tells kinds of call apart, and means nothing to a reader.
-  std::string text = name_.substr(0, name_.find('(')) + "(";
+  std::string text = std::string(name()) + "(";
   for (const std::uint64_t value : sizes_.values) {
     text += (text.back() == '(' ? "" : ", ") + std::to_string(value);
   }

@@ -38,6 +38,12 @@ class RequestState : public Permit {
   /// What such a run was granted beyond the needs of its plan.
   std::uint64_t slack_bytes() const { return slack_bytes_; }
 
+  // What follows in brackets tells kinds of call apart, and means nothing to a reader.
+  std::string_view name() const final {
+    return name_.empty() ? account()->limits.name
+                         : std::string_view(name_).substr(0, name_.find('('));
+  }
+  const RequestSizes* sizes() const final { return &sizes_; }
   Estimate estimate(std::uint64_t room) final;
   MemoryLimitError error_for(const Refusal& refusal) final;
 

@@ -43,7 +43,7 @@ struct Reservation : boost::intrusive::list_base_hook<> {
   bool is_idle = false;
   bool is_explorer = false;
   bool is_spilling = false;  ///< It has no reservation, and files hold what memory does not.
-  bool is_forced = false;  ///< It started although its demand did not fit.
+  bool is_forced = false;    ///< It started although its demand did not fit.
 };
 
 using UnlinkingHook =
@@ -62,7 +62,7 @@ struct Wait {
   };
 
   Reservation* reservation = nullptr;
-  std::uint64_t size = 0;  ///< Of a tensor, if its request is open. Otherwise it asks to start.
+  std::uint64_t size = 0;    ///< Of a tensor, if its request is open. Otherwise it asks to start.
   bool is_for_disk = false;  ///< It asks for no memory, and waits until no other request spills.
 
   Answer answer = Answer::granted;

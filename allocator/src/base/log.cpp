@@ -60,6 +60,10 @@ Output& output() {
 
 std::string printable(std::string text) {
   std::ranges::replace_if(text, [](unsigned char byte) { return byte < ' ' || byte == 127; }, '?');
+  // A terminal takes U+0080 to U+009F for controls too.
+  for (std::size_t at = 0; at + 1 < text.size(); ++at) {
+    if (text[at] == '\xc2' && (text[at + 1] & 0xe0) == 0x80) text.replace(at, 2, "?");
+  }
   return text;
 }
 

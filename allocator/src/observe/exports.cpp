@@ -7,6 +7,7 @@
 #include "base/units.h"
 #include "memplan/stats.h"
 #include "observe/health_json.h"
+#include "observe/process_findings.h"
 
 namespace memplan {
 
@@ -19,13 +20,7 @@ std::string Stats::to_json() const {
 }
 
 std::string Explanation::to_json() const {
-  return detail::text_of_json({{"name", name},
-                               {"account", account},
-                               {"findings", findings},
-                               {"kernel_cache", kernel_cache},
-                               {"limit_bytes", limit_bytes},
-                               {"counted_bytes", counted_bytes},
-                               {"service_workers", service_workers}});
+  return detail::text_of_json(*this);
 }
 
 std::string Explanation::to_string() const {
@@ -49,6 +44,14 @@ std::string Explanation::to_string() const {
   } else if (limit_bytes > 0) {
     text << "Of that, " << in_mebibytes(counted_bytes) << " counts against the memory_limit of "
          << in_mebibytes(limit_bytes) << ". The rest is libraries and other mapped files.\n";
+  }
+  if (spilled_bytes > 0) text << in_mebibytes(spilled_bytes) << " of tensors are on the disk.\n";
+  if (!requests.empty()) {
+    const RequestSummary& largest =
+        *std::ranges::max_element(requests, {}, &RequestSummary::peak_bytes);
+    text << "The largest request, " << detail::in_words(largest) << ", held "
+         << in_mebibytes(largest.peak_bytes) << ". The room is " << in_mebibytes(room_bytes)
+         << ".\n";
   }
   for (const Finding& finding : findings) {
     text << finding.kind << ": " << finding.cause << "\n  " << finding.advice << '\n';

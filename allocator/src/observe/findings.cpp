@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/units.h"
+#include "observe/process_findings.h"
 
 namespace memplan::detail {
 namespace {
@@ -13,6 +14,8 @@ using std::to_string;
 // A cause is a finding from the first of these shares of the bytes, and serious from the second.
 constexpr std::uint64_t notable_share = 10;
 constexpr std::uint64_t serious_share = 3;
+// Of the room.
+constexpr std::uint64_t notable_kept_share = 3;
 
 // How many runs a serious cause must last before it is logged. Misfits are normal
 // while plans are still being widened.
@@ -57,7 +60,8 @@ Finding finding_of(Cause cause, const Health::Trouble& trouble, const Options& o
       return {"gradients", bytes,
               "Gradients are on, so tensors are saved for a backward pass and cannot be planned: " +
                   each + ".",
-              "Call the model under torch.inference_mode(), or c10::InferenceMode in C++."};
+              "Call the model under torch.inference_mode(), or c10::InferenceMode in C++. If it is "
+              "being trained, set a memory_limit, under which all large tensors share one pool."};
     case Cause::other_thread:
       return {"other_thread", bytes,
               "The run's thread waits while another thread allocates, unplanned: " + each + ".",
@@ -140,29 +144,54 @@ std::string waits_in_words(const Shortfall::Waits& waits) {
 }
 
 // A refusal is loud enough, and waiting is what a limit is for. So there is no warning.
-void diagnose_waits(const Shortfall& shortfall, std::vector<Diagnosis>& all) {
+void diagnose_waits(const Shortfall& shortfall, bool has_gradients, std::vector<Diagnosis>& all) {
+  const std::string weights =
+      shortfall.workers > 1
+          ? " If each worker loads the weights, load them once before forking, as "
+            "with gunicorn's --preload, or with torch.load(mmap=True)."
+          : "";
   if (shortfall.is_exhausted) {
     all.push_back({{"exhausted", shortfall.demand_bytes,
                     "Memory outside requests has filled memory_limit, so that ordinary requests "
                     "are refused.",
-                    "Restart the process, and look for what grows: can_serve() tells a liveness "
-                    "probe. If it has never served, raise the limit."}});
-  } else if (shortfall.refusals > 0 || shortfall.for_memory.count >= Shortfall::notable_waits) {
+                    has_gradients ? "Gradients are on, so each output that is kept holds its whole "
+                                    "graph. Use torch.inference_mode(), and restart."
+                    : shortfall.has_served
+                        ? "Restart the process, and look for what grows. can_serve() tells a "
+                          "liveness probe." +
+                              weights
+                        : "It has never served, so the container is too small." + weights}});
+  } else if (shortfall.refusals > 0 || shortfall.for_memory.are_notable()) {
+    const Finding finding{
+        "memory_limit", shortfall.demand_bytes,
+        "Under memory_limit, " + waits_in_words(shortfall.for_memory) + ", and " +
+            to_string(shortfall.refusals) + " were refused. The largest needed " +
+            (shortfall.needs_more ? "more than " : "") + in_mebibytes(shortfall.demand_bytes) +
+            ", and the room is " + in_mebibytes(shortfall.room_bytes) + ".",
+        shortfall.needs_more ? "How much it needs is not known yet. Set spill: it then finishes, "
+                               "and the finding `spilled` gives the size." +
+                                   weights
+                             : ", or set spill." + weights};
     all.push_back(
-        {advising({"memory_limit", shortfall.demand_bytes,
-                   "Under memory_limit, " + waits_in_words(shortfall.for_memory) + ", and " +
-                       to_string(shortfall.refusals) + " were refused. The largest needed " +
-                       in_mebibytes(shortfall.demand_bytes) + ".",
-                   " or more if the container has the room, or split large requests."},
-                  "memory_limit", as_option(shortfall.limit_needed + shortfall.demand_bytes / 4))});
+        {shortfall.needs_more
+             ? finding
+             : advising_limit(finding, shortfall.limit_needed + shortfall.demand_bytes / 4,
+                              shortfall.share)});
+    if (shortfall.kept_bytes > shortfall.room_bytes / notable_kept_share) {
+      all.push_back({{"outside_requests", shortfall.kept_bytes,
+                      "While requests lacked memory, tensors outside any request held " +
+                          in_mebibytes(shortfall.kept_bytes) + ".",
+                      "If those are inputs, make each inside memory.request(), or name the handler "
+                      "in exec's --request. If they are outputs, drop them sooner."}});
+    }
   }
-  if (shortfall.for_turns.count >= Shortfall::notable_waits) {
+  if (shortfall.for_turns.are_notable()) {
     all.push_back({{"max_concurrent_runs", 0,
                     "Under max_concurrent_runs, " + waits_in_words(shortfall.for_turns) + ".",
                     "That is its purpose while the cores are busy. If runs wait for something "
                     "else than a core, raise it."}});
   }
-  if (shortfall.for_newcomer.count >= Shortfall::notable_waits) {
+  if (shortfall.for_newcomer.are_notable()) {
     all.push_back({{"unknown_sizes", 0,
                     "Requests whose need is not known yet go one at a time: " +
                         waits_in_words(shortfall.for_newcomer) + ".",
@@ -236,11 +265,13 @@ std::vector<Diagnosis> diagnose(const Options& options, const Health::Summary& h
     all.push_back({{"disabled", 0, "memplan is switched off.",
                     "Leave out enabled=False, and unset MEMPLAN_ENABLED."}});
   } else if (circumstances.shortfall) {
-    diagnose_waits(*circumstances.shortfall, all);
-  } else if (recent.runs == 0) {
-    all.push_back({{"no_runs", 0, "No run has finished.",
-                    "If requests were served, they did not pass through a run. In Python, name "
-                    "the method that they call in methods=, as in enable(model, methods=[\"encode\"])."}});
+    const auto gradients = static_cast<std::size_t>(Cause::gradients);
+    diagnose_waits(*circumstances.shortfall, recent.troubles[gradients].runs > 0, all);
+  } else if (recent.runs == 0 && !circumstances.has_requests) {
+    all.push_back(
+        {{"no_runs", 0, "No run has finished.",
+          "If requests were served, they did not pass through a run. In Python, name "
+          "the method that they call in methods=, as in enable(model, methods=[\"encode\"])."}});
   }
   for (std::size_t index = 0; index < cause_count; ++index) {
     const auto cause = static_cast<Cause>(index);

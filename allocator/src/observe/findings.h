@@ -14,6 +14,7 @@ namespace memplan::detail {
 struct Circumstances {
   Pool::Usage pool;
   std::optional<Shortfall> shortfall;
+  bool has_requests = false;
   KernelNeeds::Estimate kernels;  ///< Of all models, as they share the cache.
   std::uint64_t kernel_capacity = KernelNeeds::full_cache;
   std::uint64_t growth_outside_pool = 0;

@@ -1,14 +1,25 @@
 #include "observe/model_registry.h"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <cerrno>
+
+#include "observe/findings.h"
 
 namespace memplan::detail {
 namespace {
 
-// Well below any interval between scrapes.
-constexpr Seconds repost_interval{1};
+constexpr Seconds post_interval{0.5};
 
 }  // namespace
+
+ModelRegistry::ModelRegistry(Pool& pool, Gate& gate, bool is_public)
+    : reports(pool.system()),
+      pool_(pool),
+      gate_(gate),
+      is_public_(is_public),
+      thread_(std::in_place, pool.system(), [this] { return watch(); }, nullptr) {}
 
 std::string ModelRegistry::reserve(const std::string& name) {
   const std::lock_guard guard(mutex_);
@@ -19,11 +30,15 @@ std::string ModelRegistry::reserve(const std::string& name) {
   return label;
 }
 
-void ModelRegistry::add(const std::string& label, std::weak_ptr<Entry> entry,
-                        bool has_stats_files) {
-  if (has_stats_files) has_stats_files_.store(true, std::memory_order_relaxed);
+void ModelRegistry::add(const std::string& label, std::weak_ptr<Entry> entry) {
+  start();
   const std::lock_guard guard(mutex_);
   entries_.at(label) = std::move(entry);
+}
+
+std::size_t ModelRegistry::size() const {
+  const std::lock_guard guard(mutex_);
+  return entries_.size();
 }
 
 void ModelRegistry::remove(const std::string& label) {
@@ -42,12 +57,6 @@ std::vector<std::shared_ptr<ModelRegistry::Entry>> ModelRegistry::entries() cons
   return live;
 }
 
-std::vector<ModelStatus> ModelRegistry::statuses() const {
-  std::vector<ModelStatus> statuses;
-  for (const auto& entry : entries()) statuses.push_back(entry->status());
-  return statuses;
-}
-
 KernelNeeds::Estimate ModelRegistry::kernels() const {
   KernelNeeds::Estimate sum;
   for (const auto& entry : entries()) {
@@ -60,18 +69,56 @@ KernelNeeds::Estimate ModelRegistry::kernels() const {
   return sum;
 }
 
-Seconds ModelRegistry::repost() noexcept {
-  if (!has_stats_files_.load(std::memory_order_relaxed)) return Seconds::max();
-  const Seconds now = system_.now();
-  if (now < posted_at_ + repost_interval) return posted_at_ + repost_interval - now;
-  posted_at_ = now;
-  repost_now();
-  return repost_interval;
+Report ModelRegistry::report() const {
+  Report report{.pid = getpid(),
+                .program = program_invocation_short_name,
+                .exec_folder = exec_folder_of_process(),
+                .metrics_folder = metrics_folder_of_process(),
+                .posted_at = pool_.system().now().count(),
+                .anonymous_bytes = pool_.system().anonymous_bytes(),
+                .scene = gate_.scene()};
+  for (const auto& entry : entries()) report.models.push_back(entry->status());
+  const std::lock_guard guard(mutex_);
+  const auto* const growth = std::ranges::find_if(growths_, &Growth::bytes);
+  report.findings = findings_of_process(report.scene, growth != growths_.end() ? growth : nullptr);
+  return report;
 }
 
-void ModelRegistry::repost_now() noexcept try {
-  for (const auto& entry : entries()) entry->repost();
-} catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the last status stays up.
+void ModelRegistry::post() noexcept try {
+  if (is_public_) reports.post(report());
+} catch (const std::exception& error) {
+  if (!has_warned_.exchange(true, std::memory_order_relaxed))
+    gate_.log().info(std::string("memplan status cannot see this process: ") + error.what());
+}
+
+void ModelRegistry::park() {
+  if (thread_->park()) post();
+}
+
+// Each stall, and each time that the limit is passed, gets one line.
+Seconds ModelRegistry::watch() noexcept try {
+  const Report now = report();
+  std::uint64_t requests = now.scene.requests.empty() ? 0 : now.scene.requests.back().number;
+  for (const ModelStatus& model : now.models) requests += model.stats.runs;
+  const std::uint64_t outside =
+      less(now.anonymous_bytes + pool_.unwritten_bytes(), pool_.usage().resident_bytes);
+  Lock lock(mutex_);
+  for (Growth& growth : growths_)
+    growth.note(outside + now.scene.kept_bytes, requests, Seconds(now.posted_at));
+  lock.unlock();
+  for (const Finding& finding : now.findings) {
+    const bool is_urgent = finding.kind == "stalled" || finding.kind == "over_limit";
+    if (is_urgent && std::ranges::count(logged_, finding.kind, &Finding::kind) == 0)
+      gate_.log().warn(in_one_line(finding));
+  }
+  logged_ = now.findings;
+  // Without this, the files of workers that have been recycled would pile up.
+  if (std::exchange(swept_in_, now.pid) != now.pid) reports.collect();
+  reports.post(now);
+  return post_interval;
+} catch (const std::exception&) {
+  post();  // It says why.
+  return post_interval;
 }
 
 }  // namespace memplan::detail

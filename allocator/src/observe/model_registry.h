@@ -1,19 +1,19 @@
 #pragma once
 
-#include <atomic>
 #include <map>
 #include <memory>
 #include <string>
 #include <vector>
 
-#include "base/fork_safe_mutex.h"
-#include "base/system.h"
+#include "admission/gate.h"
 #include "observe/kernel_needs.h"
-#include "observe/model_status.h"
+#include "observe/process_findings.h"
+#include "observe/report.h"
 
 namespace memplan::detail {
 
-/// The live models of a process. Thread-safe.
+/// The live models of a process, and its report. A thread of its own posts that, so that it stays
+/// true whatever the program's threads are doing. Thread-safe.
 class ModelRegistry {
  public:
   class Entry {
@@ -21,33 +21,55 @@ class ModelRegistry {
     virtual ~Entry() = default;
     virtual ModelStatus status() const = 0;
     virtual KernelNeeds::Estimate kernels() const = 0;
-    /// Brings its statistics files up to date with what changes between runs.
-    virtual void repost() = 0;
   };
 
-  explicit ModelRegistry(System& system) : system_(system) {}
+  /// Unless it `is_public`, it posts nothing.
+  ModelRegistry(Pool& pool, Gate& gate, bool is_public);
+  ~ModelRegistry() { thread_.reset(); }
 
   /// Takes a label that no live model has: the name, or else the name with "#2" and so on.
   std::string reserve(const std::string& name);
-  void add(const std::string& label, std::weak_ptr<Entry> entry, bool has_stats_files);
+  void add(const std::string& label, std::weak_ptr<Entry> entry);
   void remove(const std::string& label);
+  std::size_t size() const;
 
-  std::vector<ModelStatus> statuses() const;
   KernelNeeds::Estimate kernels() const;
+  Report report() const;
 
-  /// Returns the time until it is due again.
-  Seconds repost() noexcept;
-  void repost_now() noexcept;
+  void start() noexcept {
+    if (is_public_) thread_->start();
+  }
+  void post() noexcept;
+  /// Posts, and ends the thread until start().
+  void park();
+
+  std::optional<std::uint64_t> before_first_run() const {
+    const std::uint64_t bytes = bytes_before_first_run.load(std::memory_order_relaxed);
+    return bytes > 0 ? std::optional(bytes) : std::nullopt;
+  }
+
+  Reports reports;
+  std::atomic<std::uint64_t> bytes_before_first_run{
+      0};  ///< Of any model. Relaxed: it stands alone.
 
  private:
   std::vector<std::shared_ptr<Entry>> entries() const;
+  Seconds watch() noexcept;
 
-  System& system_;
-  std::atomic<bool> has_stats_files_{false};  // Relaxed: it publishes no data.
-  Seconds posted_at_ = Seconds::min();        // Only the background thread uses it.
+  Pool& pool_;
+  Gate& gate_;
+  const bool is_public_;
+  std::atomic<bool> has_warned_{false};  // Relaxed: it publishes no data.
+  // Only the thread uses these two.
+  std::vector<Finding> logged_;
+  int swept_in_ = 0;
 
-  mutable ForkSafeMutex mutex_;  // Guards what follows.
+  // The mutex guards these.
   std::map<std::string, std::weak_ptr<Entry>> entries_;
+  std::array<Growth, 2> growths_{Growth(Seconds(1)), Growth(Seconds(120))};
+
+  std::optional<BackgroundThread> thread_;  // Optional, so that it can stop before the mutex goes.
+  mutable ForkSafeMutex mutex_;
 };
 
 }  // namespace memplan::detail

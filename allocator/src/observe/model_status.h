@@ -4,7 +4,7 @@
 #include <type_traits>
 #include <vector>
 
-#include "memplan/explanation.h"
+#include "admission/request_log.h"
 #include "memplan/stats.h"
 
 namespace memplan::detail {
@@ -14,7 +14,14 @@ struct ModelStatus {
   std::string label;  ///< Its name, with a number if another in its process has that too.
   Stats stats;
   std::vector<Finding> findings;
-  int process = 0;  ///< Set if it was read from a statistics file.
+  Distributions distributions;
+  int process = 0;  ///< Set if it was read from a report.
+  bool has_ended = false;
+
+  /// If not, there is nothing to tell of it.
+  bool was_used() const {
+    return stats.runs + stats.refusals + stats.waits > 0 || distributions.peak_bytes.sum > 0;
+  }
 };
 
 enum class StatKind : std::uint8_t { counter, gauge };
@@ -30,8 +37,5 @@ void for_each_number(auto visit) {
 #include "memplan/stat_list.h"
 #undef MEMPLAN_STAT
 }
-
-/// In Prometheus's text format.
-std::string format_metrics(const std::vector<ModelStatus>& statuses);
 
 }  // namespace memplan::detail

@@ -47,7 +47,8 @@ std::string inode_name_of(const std::filesystem::path& path) {
 
 }  // namespace
 
-Limits::Limits(const Options& options, System& system) : max_wait(options.max_wait_seconds), log(options) {
+Limits::Limits(const Options& options, System& system)
+    : max_wait(options.max_wait_seconds), log(options), name(name_in(options)) {
   if (!options.enabled) return;
   if (!(options.max_wait_seconds >= 0)) {
     throw Error("max_wait_seconds is " + std::to_string(options.max_wait_seconds) +
@@ -83,7 +84,8 @@ Limits::Limits(const Options& options, System& system) : max_wait(options.max_wa
   } else if (text) {
     kernel_cache = std::min<std::uint64_t>(parse_count("kernel_cache", *text), INT_MAX);
   }
-  if (share || spill_bytes > 0 || turns == Turns::automatic) find_service(options.service, system.container());
+  if (share || spill_bytes > 0 || turns == Turns::automatic)
+    find_service(options.service, system.container());
 }
 
 std::uint64_t Limits::share_of(std::uint64_t container_bytes) const {

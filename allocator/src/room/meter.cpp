@@ -39,6 +39,7 @@ Range Meter::measure(Lock& lock, bool is_exact) {
   const std::uint64_t all = system_.anonymous_bytes();
   const Range after = in_tensors();
   lock.lock();
+  anonymous_ = all;
   if (all == 0) return {outside_, outside_};  // The system cannot tell.
   // To serve a block, the pool may shrink and grow again between the two looks at it.
   const std::uint64_t recent = granted_ - served_before;

@@ -23,6 +23,8 @@ class Meter {
   /// At least what tensors and the pool's free pages take.
   std::uint64_t resident_bytes(Lock& lock) const;
 
+  /// The kernel's latest figure.
+  std::uint64_t anonymous_bytes() const { return anonymous_; }
   std::uint64_t outside_bytes() const { return outside_; }
   /// Raises the figure if the process has certainly grown. It takes microseconds.
   void glance(Lock& lock);
@@ -49,6 +51,7 @@ class Meter {
   System& system_;
   std::uint64_t granted_ = 0;  // Both since the start.
   std::uint64_t served_ = 0;
+  std::uint64_t anonymous_ = 0;
   std::uint64_t outside_ = 0;
   std::uint64_t latest_most_ = 0;
   std::uint64_t trimmed_to_ = 0;

@@ -23,6 +23,7 @@ constexpr double close_measuring_share = 4;
 // Spilled tensors may have this part of the limit in the kernel's cache, even with no room left.
 constexpr std::uint64_t cache_share = 8;
 constexpr std::uint64_t min_cache_bytes = 16 << 20;
+constexpr Seconds excess_lifetime{60};
 constexpr std::uint64_t dirty_bytes_worth_writing = 4 << 20;
 
 }  // namespace
@@ -114,7 +115,8 @@ void* Room::spill_tensor(Lock& lock, std::uint64_t size, int& cause) {
   if (!spilling || !lease_) return nullptr;
   const Limits limits = *spilling;
   // A worker that has died seems to hold its part until a check.
-  if (!lease_->service.has_slot() || others().spilled > 0) next_check_ = {}, check_service(lock, false);
+  if (!lease_->service.has_slot() || others().spilled > 0)
+    next_check_ = {}, check_service(lock, false);
   const auto count = [&](std::uint64_t change) {
     lease_->own.spilled = spill.bytes.fetch_add(change, std::memory_order_relaxed) + change;
     lease_->publish(needs(), system_.now());
@@ -147,8 +149,9 @@ Room::Unused Room::unused_while_loading(Lock& lock, std::uint64_t wanted) {
     if (measures_rest) {
       const Container container = system_.container();
       const std::vector<MeasuredWorker> self = {{getpid()}};
-      rest = measure_rest({container.root, limits->cgroup_in(container), limits->process_group}, self)
-                 .bytes;
+      rest =
+          measure_rest({container.root, limits->cgroup_in(container), limits->process_group}, self)
+              .bytes;
     }
     const std::uint64_t own = system_.anonymous_bytes();
     lock.lock();
@@ -183,10 +186,10 @@ void Room::give_back(Lock& lock) {
   if (!lease_) return;
   lease_->own.resident = resident;
   lease_->publish(needs(), system_.now());
-  if (lease_->is_current()) service_peak_ = std::max(service_peak_, lease_->service_bytes());
 }
 
 void Room::note_figures() {
+  if (process_limit_) note_count(meter.anonymous_bytes(), *process_limit_ + inherited_bytes);
   if (lease_) {
     lease_->own.outside = meter.outside_bytes();
     lease_->look(needs(), system_.now());
@@ -226,6 +229,9 @@ void Room::check_service(Lock& lock, bool must_measure) {
   lock.lock();
   next_rest_ = now + std::max(measuring_interval, measuring_share * cost);
   dirty_ = rest.dirty_bytes;
+  service_bytes_ = rest.total_bytes;
+  service_peak_ = std::max(service_peak_, service_bytes_);
+  note_count(service_bytes_ - dirty_, lease->limit.value_or(boundless_bytes));
   lease->note_rest(rest.bytes, members);
   // The container's limit may be changed while it runs.
   if (!share_ || lease->limit == share_->share_of(size)) return;
@@ -282,8 +288,18 @@ void Room::describe(Stats& stats) const {
   stats.limit_bytes = limit_bytes();
   stats.headroom_bytes = less(open_bytes(), others().leased - others().spare + meter.used_bytes());
   if (!share_) return;
-  stats.service_bytes = lease_->service_bytes();
-  stats.service_peak_bytes = std::max(service_peak_, stats.service_bytes);
+  stats.service_bytes = service_bytes_;
+  stats.service_peak_bytes = service_peak_;
+}
+
+void Room::note_count(std::uint64_t bytes, std::uint64_t limit) {
+  if (bytes <= limit) return;
+  excess_ = std::max(excess_bytes(), bytes - limit);
+  exceeded_at_ = system_.now();
+}
+
+std::uint64_t Room::excess_bytes() const {
+  return system_.now() < exceeded_at_ + excess_lifetime ? excess_ : 0;
 }
 
 }  // namespace memplan::detail

@@ -22,7 +22,11 @@ class Room {
  public:
   /// `needs` tells what the queue holds and waits for, given the time of the service's oldest wait.
   Room(Pool& pool, std::function<Needs(Seconds)> needs)
-      : meter(pool), spill(pool.system()), pool_(pool), system_(pool.system()), needs_(std::move(needs)) {}
+      : meter(pool),
+        spill(pool.system()),
+        pool_(pool),
+        system_(pool.system()),
+        needs_(std::move(needs)) {}
 
   /// A process stays in its service once it has joined, as its tensors may outlive its models.
   /// True if it was not in this one. Throws Error if it cannot join.
@@ -66,6 +70,12 @@ class Room {
   /// All zero outside a service.
   const RoomLease::Others& others() const;
   void describe(Stats& stats) const;
+  /// By which a limit was lately passed.
+  std::uint64_t excess_bytes() const;
+  /// Of the container, if that is the limit which counts. Otherwise 0.
+  double share() const {
+    return share_ && (!process_limit_ || is_service_limit()) ? share_->share.value_or(0) : 0;
+  }
 
   /// What the process could still take, by the kernel's figures alone. That is all there is to know
   /// before the first request, when malloc serves every tensor.
@@ -99,6 +109,7 @@ class Room {
   std::uint64_t process_room() const;
   void check_service(Lock& lock, bool must_measure);
   void note_figures();
+  void note_count(std::uint64_t bytes, std::uint64_t limit);
   std::uint64_t least_cache_bytes() const;
 
   Pool& pool_;
@@ -111,7 +122,10 @@ class Room {
   std::uint64_t best_ = 0;
   std::uint64_t beside_pool_ = 0;
   std::uint64_t dirty_ = 0;
+  std::uint64_t service_bytes_ = 0;  // By the kernel's figures.
   std::uint64_t service_peak_ = 0;
+  std::uint64_t excess_ = 0;
+  Seconds exceeded_at_ = Seconds::min();
   std::uint64_t spill_peak_ = 0;
   std::uint64_t spilled_tensors_ = 0;
   std::int64_t rest_while_loading_ = 0;

@@ -42,7 +42,7 @@ class Service {
 
   /// Throws Error if the folder cannot be made.
   Service(const std::string& identity, std::vector<std::filesystem::path> places)
-      : folder_(identity, std::move(places), sizeof(WorkerRecord)) {}
+      : folder_("", identity, std::move(places), sizeof(WorkerRecord)) {}
 
   const std::filesystem::path& folder() const { return folder_.path(); }
 

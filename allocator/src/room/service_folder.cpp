@@ -26,8 +26,8 @@ constexpr std::chrono::milliseconds time_between_joins{1};
 // A program that closes all its files gets low numbers for the next, so it never gets one of these.
 constexpr rlim_t least_descriptor = 900;
 
-std::string folder_prefix() {
-  return "memplan-" + std::to_string(geteuid()) + "-";
+std::string folder_prefix(const std::string& kind) {
+  return "memplan-" + kind + std::to_string(geteuid()) + "-";
 }
 
 // With a length of 0 it covers all slots. A slot's lock is on the byte with its number.
@@ -57,11 +57,12 @@ std::pair<std::uint64_t, std::uint64_t> inode_of(int file) {
 }
 
 // Those of services whose processes were all killed.
-void remove_abandoned(const fs::path& place, const fs::path& own) {
+void remove_abandoned(const fs::path& own, const std::string& prefix) {
   std::error_code ignored;
-  for (fs::directory_iterator entry(place, ignored), end; entry != end; entry.increment(ignored)) {
+  for (fs::directory_iterator entry(own.parent_path(), ignored), end; entry != end;
+       entry.increment(ignored)) {
     const fs::path& folder = *entry;
-    if (folder == own || !folder.filename().string().starts_with(folder_prefix()) ||
+    if (folder == own || !folder.filename().string().starts_with(prefix) ||
         !is_private_folder(folder) || !fs::exists(folder / records_name, ignored)) {
       continue;
     }
@@ -74,19 +75,22 @@ void remove_abandoned(const fs::path& place, const fs::path& own) {
 
 }  // namespace
 
-ServiceFolder::ServiceFolder(std::string identity, std::vector<fs::path> places,
-                             std::size_t slot_bytes)
-    : identity_(std::move(identity)), places_(std::move(places)), slot_bytes_(slot_bytes) {
+ServiceFolder::ServiceFolder(const std::string& kind, std::string identity,
+                             std::vector<fs::path> places, std::size_t slot_bytes)
+    : kind_(kind),
+      identity_(std::move(identity)),
+      places_(std::move(places)),
+      slot_bytes_(slot_bytes) {
   open();
   leave();  // What an earlier service of this name left behind must not pass for this one's.
-  remove_abandoned(path_.parent_path(), path_);
+  remove_abandoned(path_, folder_prefix(kind_));
 }
 
 // Returns 0, or the cause. The blocks are reserved now, so that no later write finds the disk full.
 int ServiceFolder::open_in(const fs::path& place) {
   std::uint64_t hash = 0;
   for (const char byte : identity_) mix(hash, static_cast<unsigned char>(byte));
-  path_ = place / (folder_prefix() + std::to_string(hash));
+  path_ = place / (folder_prefix(kind_) + std::to_string(hash));
   if (mkdir(path_.c_str(), 0700) != 0 && errno != EEXIST) return errno;
   if (fs::exists(path_) && !is_private_folder(path_)) return EACCES;
   const int low = open_records(path_);

@@ -19,8 +19,9 @@ class ServiceFolder {
   static constexpr std::size_t max_slots = 1024;
 
   /// Throws Error, with the cure, if the folder cannot be made in any of `places`.
-  ServiceFolder(std::string identity, std::vector<std::filesystem::path> places,
-                std::size_t slot_bytes);
+  /// Folders of different `kind` never meet.
+  ServiceFolder(const std::string& kind, std::string identity,
+                std::vector<std::filesystem::path> places, std::size_t slot_bytes);
   ServiceFolder(const ServiceFolder&) = delete;
   ServiceFolder& operator=(const ServiceFolder&) = delete;
   ~ServiceFolder() { leave(); }
@@ -46,6 +47,7 @@ class ServiceFolder {
   int open_in(const std::filesystem::path& place);
   bool is_open() const;
 
+  const std::string kind_;
   const std::string identity_;
   const std::vector<std::filesystem::path> places_;
   const std::size_t slot_bytes_;

@@ -124,7 +124,6 @@ std::int64_t rest_of_processes(const ServiceScope& scope, std::span<const Measur
 }  // namespace
 
 Rest measure_rest(const ServiceScope& scope, std::span<const MeasuredWorker> workers) {
-  if (!scope.cgroup) return {rest_of_processes(scope, workers)};
   const auto of_workers = [&] {
     std::int64_t sum = 0;
     for (const MeasuredWorker& worker : workers) {
@@ -135,9 +134,11 @@ Rest measure_rest(const ServiceScope& scope, std::span<const MeasuredWorker> wor
   };
   // The workers may change meanwhile. Their smaller size errs on the safe side.
   const std::int64_t before = of_workers();
-  const std::optional<Charge> all = charge_of(*scope.cgroup);
-  if (!all) return {rest_of_processes(scope, workers)};
-  return {static_cast<std::int64_t>(all->bytes) - std::min(before, of_workers()), all->dirty_bytes};
+  const std::optional<Charge> all = scope.cgroup ? charge_of(*scope.cgroup) : std::nullopt;
+  const std::int64_t rest = all ? 0 : rest_of_processes(scope, workers);
+  const std::int64_t least = std::min(before, of_workers());
+  if (!all) return {rest, static_cast<std::uint64_t>(std::max<std::int64_t>(rest + least, 0))};
+  return {static_cast<std::int64_t>(all->bytes) - least, all->bytes, all->dirty_bytes};
 }
 
 }  // namespace memplan::detail

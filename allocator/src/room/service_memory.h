@@ -28,6 +28,7 @@ struct MeasuredWorker {
 /// be negative. It changes slowly, and may take milliseconds to measure.
 struct Rest {
   std::int64_t bytes = 0;
+  std::uint64_t total_bytes = 0;  ///< With the workers.
   std::uint64_t dirty_bytes = 0;  ///< As in Charge.
 };
 Rest measure_rest(const ServiceScope& scope, std::span<const MeasuredWorker> workers);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstdlib>
 
 #include "observe/account.h"
 #include "room/kernel_cache.h"
@@ -12,6 +11,8 @@ namespace {
 
 // A model that shows nothing wrong is looked at this seldom, for what grows slowly.
 constexpr std::uint64_t runs_between_routine_reviews = 256;
+// With more, a report takes too long for a request's thread.
+constexpr std::size_t max_models_posted_at_once = 16;
 
 std::vector<Finding> findings_of(std::vector<Diagnosis> all) {
   std::vector<Finding> findings;
@@ -30,14 +31,7 @@ HealthReporter::HealthReporter(Runtime& runtime, const Options& options, const A
       read_stats_(std::move(read_stats)),
       log_(options),
       health_(options.max_trace_events),
-      label_(runtime.models.reserve(name_in(options))) {
-  for (const char* variable : {exec_folder_variable, metrics_folder_variable}) {
-    const char* const folder = std::getenv(variable);
-    if (folder != nullptr && *folder != '\0') {
-      stats_files_.emplace_back(std::filesystem::absolute(folder), label_, log_);
-    }
-  }
-}
+      label_(runtime.models.reserve(name_in(options))) {}
 
 HealthReporter::~HealthReporter() {
   runtime_.models.remove(label_);
@@ -46,6 +40,8 @@ HealthReporter::~HealthReporter() {
 void HealthReporter::note_first_run() {
   before_first_run_.store(resident_outside(runtime_.pool) + runtime_.pool.unwritten_bytes(),
                           std::memory_order_relaxed);
+  if (!runtime_.models.before_first_run())
+    runtime_.models.bytes_before_first_run = before_first_run_.load(std::memory_order_relaxed);
   kernel_capacity_.store(kernel_cache_in_force().value_or(KernelNeeds::full_cache),
                          std::memory_order_relaxed);
 }
@@ -81,18 +77,15 @@ void HealthReporter::warn_if_lasting(const std::vector<Diagnosis>& all, std::uin
 }
 
 void HealthReporter::post(bool with_findings) {
-  if (stats_files_.empty()) return;
-  const Stats stats = read_stats_();
-  const std::vector<Finding> found = with_findings ? findings() : std::vector<Finding>();
-  for (SharedStatsFile& file : stats_files_) file.post(stats, with_findings ? &found : nullptr);
-}
-
-void HealthReporter::repost() {
-  if (std::ranges::any_of(stats_files_, &SharedStatsFile::is_in_use)) post(true);
+  ModelRegistry& models = runtime_.models;
+  if (!posts_each_run_) return;
+  const bool is_posted = models.reports.post_stats(label_, read_stats_());
+  if (!is_posted || (with_findings && models.size() <= max_models_posted_at_once)) models.post();
 }
 
 std::vector<Diagnosis> HealthReporter::diagnoses() const {
-  Circumstances circumstances{runtime_.pool.usage(), runtime_.gate.shortfall(account_)};
+  Circumstances circumstances{runtime_.pool.usage(), runtime_.gate.shortfall(account_),
+                              runtime_.gate.distributions(account_).peak_bytes.sum > 0};
   const std::uint64_t before = before_first_run_.load(std::memory_order_relaxed);
   if (before > 0 && health_.kernels().made > 0) {
     circumstances.kernels = runtime_.models.kernels();

@@ -2,17 +2,15 @@
 
 #include <atomic>
 #include <functional>
-#include <list>
 #include <string>
 
 #include "observe/findings.h"
 #include "observe/health.h"
-#include "observe/shared_stats_file.h"
 #include "run/runtime.h"
 
 namespace memplan::detail {
 
-/// Says how one model fares: on request, in its statistics files, and in one warning. Thread-safe.
+/// Says how one model fares: on request, in the process's report, and in one warning. Thread-safe.
 class HealthReporter {
  public:
   /// All of them outlive it.
@@ -25,13 +23,11 @@ class HealthReporter {
   Health& health() { return health_; }
   const Health& health() const { return health_; }
   const std::string& label() const { return label_; }
-  bool has_stats_files() const { return !stats_files_.empty(); }
 
   void note_first_run();
   void note_finished(const RunShape& request, const RunReport& run);
-  /// Brings the statistics files up to date.
+  /// Where a summary or a scrape counts on it, this brings the report up to date at once.
   void post(bool with_findings);
-  void repost();
 
   std::vector<Finding> findings() const;
   Explanation explain() const;
@@ -46,7 +42,8 @@ class HealthReporter {
   const std::function<Stats()> read_stats_;
   const Log log_;
   Health health_;
-  std::list<SharedStatsFile> stats_files_;
+  const bool posts_each_run_ =
+      !exec_folder_of_process().empty() || !metrics_folder_of_process().empty();
 
   // Relaxed: each stands alone, and a stale one only delays a warning.
   std::atomic<std::uint64_t> before_first_run_{0};

@@ -44,7 +44,7 @@ ModelState::ModelState(Runtime& runtime, Options options, Host host)
 std::shared_ptr<ModelState> ModelState::make(Runtime& runtime, Options options, Host host) {
   const std::shared_ptr<ModelState> model(
       new ModelState(runtime, std::move(options), std::move(host)));
-  runtime.models.add(model->reporter_.label(), model, model->reporter_.has_stats_files());
+  runtime.models.add(model->reporter_.label(), model);
   return model;
 }
 
@@ -159,6 +159,7 @@ std::shared_ptr<RequestState> ModelState::make_request(const std::string& name,
                                                        RequestSizes sizes) {
   if (!options_.enabled || !runtime().gate.has_limit()) return nullptr;
   forget_latest_refusal();
+  runtime().models.start();
   RequestKind& kind = kinds_.named(name, sizes.values.size());
   const int threads = host_.threads != nullptr ? host_.threads() : 1;
   if (account_.limits.service_identity && !kind.history.has_samples()) learn_from_service(threads);
@@ -237,15 +238,24 @@ void ModelState::finish(const RunShape& shape, RunReport& run) {
   }
 }
 
-Explanation ModelState::explain() const {
-  Explanation explanation = reporter_.explain();
-  const Stats now = stats();
-  if (now.limit_bytes == 0) return explanation;
-  explanation.limit_bytes = now.limit_bytes;
-  explanation.counted_bytes =
-      now.service_bytes > 0 ? now.service_bytes : runtime().system.anonymous_bytes();
-  explanation.service_workers = now.service_bytes > 0 ? now.service_workers : 0;
+Explanation with_process(Explanation explanation, const Report& report) {
+  const Scene& scene = report.scene;
+  explanation.limit_bytes = scene.limit_bytes;
+  explanation.counted_bytes = scene.counted_bytes;
+  explanation.service_workers = scene.workers;
+  explanation.room_bytes = scene.room_bytes;
+  explanation.spilled_bytes = scene.spilled_bytes;
+  explanation.requests = scene.requests;
+  std::ranges::copy(report.findings, std::back_inserter(explanation.findings));
+  std::ranges::stable_sort(explanation.findings, std::greater(), &Finding::bytes);
   return explanation;
+}
+
+// A leak is the process's, and would make every healthy model seem ill.
+Explanation ModelState::explain() const {
+  Report report{.scene = runtime().gate.scene()};
+  report.findings = findings_of_process(report.scene, nullptr);
+  return with_process(reporter_.explain(), report);
 }
 
 Stats ModelState::stats() const {

@@ -33,6 +33,8 @@ class ModelState final : public RunOwner,
   /// Takes resolved options.
   static std::shared_ptr<ModelState> make(Runtime& runtime, Options options, Host host);
 
+  ~ModelState() override { runtime().models.reports.note_end(reporter_.label(), stats()); }
+
   /// Null if no run can be opened.
   std::shared_ptr<RunState> open(RunShape shape) noexcept;
 
@@ -46,9 +48,11 @@ class ModelState final : public RunOwner,
   void note_start(RunReport& run) noexcept override { observer_.begin(run); }
   void finish(const RunShape& shape, RunReport& run) override;
 
-  ModelStatus status() const override { return {reporter_.label(), stats(), reporter_.findings()}; }
+  ModelStatus status() const override {
+    return {reporter_.label(), stats(), reporter_.findings(),
+            runtime().gate.distributions(account_)};
+  }
   KernelNeeds::Estimate kernels() const override { return reporter_.health().kernels(); }
-  void repost() override { reporter_.repost(); }
 
   PlanFiles::Loaded load(const std::filesystem::path& path, const Environment& here);
   /// Throws Error for a bad trace.
@@ -100,5 +104,8 @@ class ModelState final : public RunOwner,
   std::atomic<bool> awaits_kernel_cache_;
   bool has_set_kernel_cache_ = false;
 };
+
+/// Adds what is true of the whole process.
+Explanation with_process(Explanation explanation, const Report& report);
 
 }  // namespace memplan::detail

@@ -51,7 +51,8 @@ class Router {
   /// It is no event of the calling thread's run, if there is one.
   static Data allocate_outside_runs(std::size_t size) {
     if (size >= Gate::min_large_bytes && Host::gate().has_limit() && size <= PTRDIFF_MAX) {
-      return Host::gate().stops_tensors() ? allocate_under_limit(size) : allocate_while_loading(size);
+      return Host::gate().stops_tensors() ? allocate_under_limit(size)
+                                          : allocate_while_loading(size);
     }
     Data data = allocate_ordinary(size);
     Elsewhere::note_allocation(size);

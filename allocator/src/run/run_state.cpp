@@ -29,6 +29,7 @@ void RunState::start(RunState* around) {
   const Handover::Use use(handover_);
   if (!use.granted()) return;
   runtime_.background.start();
+  runtime_.models.start();
   runtime_.pool.set_unattended(false);
   try {
     if (owner_->request_kinds() != nullptr || runtime_.gate.stops_tensors()) pass_gate(around);

@@ -130,8 +130,8 @@ class RunState {
   const void* const owner_identity_;
   std::shared_ptr<RunOwner> owner_;
   const RunShape shape_;
-  std::optional<RunShare> share_;  // Set if it must pass the gate.
-  Grant grant_;                    // For the allocation that is under way.
+  std::optional<RunShare> share_;            // Set if it must pass the gate.
+  Grant grant_;                              // For the allocation that is under way.
   std::optional<IdleBuffers> idle_buffers_;  // Set if it spills, and has a plan.
   std::optional<Recorder> recorder_;
   std::unordered_map<const void*, Unplanned> unplanned_;

@@ -11,15 +11,14 @@ namespace memplan::detail {
 
 /// What all models share. It must outlive them, their runs and their tensors.
 struct Runtime {
+  /// Only the process's own has an `at_exit`, and only that one posts reports.
   explicit Runtime(System& its_system, void (*at_exit)() = nullptr)
       : system(its_system),
         pool(system, [this] { upkeep.look_soon(); }),
         upkeep(system, pool, [this] { background.wake(); }),
         gate(system, pool),
-        models(system),
-        background(
-            system, [this] { return std::min(upkeep.do_what_is_due(), models.repost()); },
-            at_exit) {}
+        models(pool, gate, at_exit != nullptr),
+        background(system, [this] { return upkeep.do_what_is_due(); }, at_exit) {}
 
   System& system;
   Pool pool;

@@ -26,8 +26,8 @@ constexpr std::uint64_t copy_bytes = 16 << 20;
 
 std::filesystem::path choose_spill_folder(const std::string& given, System& system) {
   std::string tried;
-  for (const auto& folder : given.empty() ? system.disk_places()
-                                          : std::vector{std::filesystem::absolute(given)}) {
+  for (const auto& folder :
+       given.empty() ? system.disk_places() : std::vector{std::filesystem::absolute(given)}) {
     const bool is_in_memory = system.is_in_memory(folder);
     if (std::byte* const probe = is_in_memory ? nullptr : system.map_file(folder, chunk_bytes)) {
       system.unmap_file(probe, chunk_bytes);
@@ -56,7 +56,8 @@ Spill::Spill(System& system)
 
 // ---- Blocks ----
 
-void* Spill::allocate(const std::filesystem::path& folder, std::uint64_t size, int& cause) noexcept {
+void* Spill::allocate(const std::filesystem::path& folder, std::uint64_t size,
+                      int& cause) noexcept {
   const HostPause pause;
   thread_->start();
   // Nothing can slow an operator down, but the next one waits until the disk has caught up.
@@ -147,7 +148,7 @@ void Spill::write_out_oldest(Lock& lock, std::uint64_t bytes_to_keep) {
     Block& block = entry.second;
     all.reserve(all.size() + block.chunks.size());
     with_pinned(lock, block, [&] {
-      for (std::uint64_t offset = 0; Chunk & chunk : block.chunks) {
+      for (std::uint64_t offset = 0; Chunk& chunk : block.chunks) {
         const std::uint64_t size = std::min(chunk_bytes, block.size - offset);
         const std::uint64_t cached = size - system_.unwritten_bytes(entry.first + offset, size);
         if (cached > std::exchange(chunk.cached_bytes, cached)) chunk.grown_at = surveys_;
@@ -157,9 +158,9 @@ void Spill::write_out_oldest(Lock& lock, std::uint64_t bytes_to_keep) {
       }
     });
   }
-  other_file_bytes_.store(static_cast<std::int64_t>(system_.resident_bytes() -
-                                                    system_.anonymous_bytes() - total),
-                          relaxed);
+  other_file_bytes_.store(
+      static_cast<std::int64_t>(system_.resident_bytes() - system_.anonymous_bytes() - total),
+      relaxed);
   std::ranges::stable_sort(all, {}, &Cached::grown_at);
   std::size_t oldest = 0;
   while (total > bytes_to_keep) total -= all[oldest++].bytes;

@@ -27,8 +27,8 @@ class Spill {
   std::uint64_t file_bytes(std::uint64_t size) const {
     return round_up(size + 2 * guard_bytes, system_.page_bytes());
   }
-  /// The block is all zeros. The caller has added its file_bytes() to `bytes`, where they stay until
-  /// it is freed. After a failure they are gone, the result is null, and `cause` is an errno.
+  /// The block is all zeros. The caller has added its file_bytes() to `bytes`, where they stay
+  /// until it is freed. After a failure they are gone, the result is null, and `cause` is an errno.
   void* allocate(const std::filesystem::path& folder, std::uint64_t size, int& cause) noexcept;
   bool contains(const void* pointer);
   bool has_blocks() const { return bytes.load(std::memory_order_relaxed) > 0; }

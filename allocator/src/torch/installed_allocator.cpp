@@ -159,7 +159,8 @@ void* detail::allocate_array(std::size_t size, bool is_zeroed) noexcept try {
   System& system = process_runtime().system;
   const std::uint64_t head = -reinterpret_cast<std::uintptr_t>(start) % system.page_bytes();
   const std::uint64_t middle = round_down(size - head, system.page_bytes());
-  const bool stays_lazy = !LibTorch::gate().counts_unwritten() && system.discard(start + head, middle);
+  const bool stays_lazy =
+      !LibTorch::gate().counts_unwritten() && system.discard(start + head, middle);
   std::memset(start, 0, stays_lazy ? head : size);
   std::memset(start + head + middle, 0, size - head - middle);
   return start;

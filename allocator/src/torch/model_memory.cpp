@@ -8,6 +8,7 @@
 #include "measuring.h"
 #include "memplan/metrics.h"
 #include "memplan/torch_compat.h"
+#include "observe/account.h"
 #include "operator_names.h"
 #include "read_inputs.h"
 #include "run/model_state.h"
@@ -147,6 +148,16 @@ void detail::add_content(ModelMemory& memory, PlanFile content) {
   state_of(memory).add(std::move(content));
 }
 
+bool detail::set_up_program() {
+  Options options = resolve_options({});
+  if (!options.enabled) return false;
+  options.name = "program";
+  [[maybe_unused]] static const auto& kept =
+      *new auto(ModelState::make(process_runtime(), std::move(options), libtorch()));
+  install_allocator();
+  return true;
+}
+
 bool detail::has_limits(const ModelMemory& memory) {
   const Limits& limits = state_of(memory).limits();
   return limits.memory_bytes || limits.asks_for_turns();
@@ -157,10 +168,26 @@ detail::RequestHandle::RequestHandle(ModelMemory& memory, const std::string& nam
     : state_(state_of(memory).make_request(name, std::move(sizes))) {}
 
 std::string prometheus_metrics() {
-  const char* const folder = std::getenv(detail::metrics_folder_variable);
-  return detail::format_metrics(folder != nullptr && *folder != '\0'
-                                    ? detail::SharedStatsFile::collect(folder).live
-                                    : detail::process_runtime().models.statuses());
+  detail::ModelRegistry& models = detail::process_runtime().models;
+  const std::string folder = detail::metrics_folder_of_process();
+  if (folder.empty()) return detail::format_metrics({models.report()});
+  models.post();
+  std::vector<detail::Report> reports = models.reports.collect().live;
+  std::erase_if(reports, [&](const auto& one) { return one.metrics_folder != folder; });
+  for (detail::Report& report : reports)
+    std::erase_if(report.models, std::not_fn(&detail::ModelStatus::was_used));
+  return detail::format_metrics(reports);
+}
+
+Explanation explain() {
+  detail::Runtime& runtime = detail::process_runtime();
+  detail::Report report = runtime.models.report();
+  report.findings = detail::all_findings_of({report});
+  return detail::with_process(
+      {.name = report.program,
+       .account = detail::account_of(runtime.pool, runtime.models.before_first_run()),
+       .kernel_cache = runtime.models.kernels().wanted},
+      report);
 }
 
 }  // namespace memplan

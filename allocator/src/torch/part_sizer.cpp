@@ -62,7 +62,8 @@ bool splits_batches(const ModelMemory& memory) {
   return state_of(memory).split_setting().is_on;
 }
 
-PartSizer::PartSizer(ModelMemory& its_memory) : memory(its_memory), state_(std::make_unique<State>(state_of(memory))) {}
+PartSizer::PartSizer(ModelMemory& its_memory)
+    : memory(its_memory), state_(std::make_unique<State>(state_of(memory))) {}
 
 PartSizer::~PartSizer() = default;
 

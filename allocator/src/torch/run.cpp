@@ -48,11 +48,11 @@ bool detail::run_is_traced() noexcept {
 void detail::park_background_thread() {
   Runtime& runtime = process_runtime();
   runtime.gate.park();
+  runtime.models.park();
   if (!runtime.background.park()) return;
   runtime.pool.set_unattended(true);
   runtime.pool.trim();
   runtime.gate.publish_after_trim();
-  runtime.models.repost_now();
 }
 
 }  // namespace memplan

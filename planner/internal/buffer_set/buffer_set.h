@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "memplan/buffer.h"
+#include "memplan/files.h"
 #include "memplan/trace.h"
 
 // One view of every file that the command reads. It is no part of the public surface.
@@ -45,7 +46,8 @@ std::string why_no_plan(const BufferSet& set);
 void check_can_save(const std::vector<BufferSet>& sets, const std::filesystem::path& path);
 
 /// Writes sets that have offsets, as CSV or JSON according to the name.
-void save_planned_sets(std::vector<BufferSet> sets, const std::filesystem::path& path);
+void save_planned_sets(std::vector<BufferSet> sets, const std::filesystem::path& path,
+                       std::vector<RequestRecord> requests);
 
 /// Writes a trace as CSV or JSON according to the name.
 void save_trace_or_csv(const Trace& trace, const std::filesystem::path& path);

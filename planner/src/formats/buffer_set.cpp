@@ -75,7 +75,8 @@ void check_can_save(const std::vector<BufferSet>& sets, const std::filesystem::p
   }
 }
 
-void save_planned_sets(std::vector<BufferSet> sets, const std::filesystem::path& path) {
+void save_planned_sets(std::vector<BufferSet> sets, const std::filesystem::path& path,
+                       std::vector<RequestRecord> requests) {
   check_can_save(sets, path);
   if (is_csv_path(path)) return write_whole_file(path, write_csv(sets.front()));
   if (sets.size() == 1 && !sets.front().trace) {
@@ -85,7 +86,7 @@ void save_planned_sets(std::vector<BufferSet> sets, const std::filesystem::path&
   for (BufferSet& set : std::vector(std::move(sets))) {
     plans.push_back({std::move(set.trace.value()), std::move(set.offsets.value())});
   }
-  save_plans(plans, path);
+  save_plan_file({std::move(plans), std::move(requests)}, path);
 }
 
 void save_trace_or_csv(const Trace& trace, const std::filesystem::path& path) {

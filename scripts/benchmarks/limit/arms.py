@@ -21,8 +21,10 @@ def kernel_caches(limit: int) -> dict[str, str]:
     return {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": str(kernels), "LRU_CACHE_CAPACITY": "1"}
 
 
-def in_turns(bench: Bench, arms: Iterable[str], measure: Callable[[str, int], Any], least: int = 1) -> Rounds:
-    """One round for each 20 of --rounds, or `least`. Each has its own seed. Every other goes backwards."""
+def in_turns(
+    bench: Bench, arms: Iterable[str], measure: Callable[[str, int], Any], least: int = 1
+) -> Rounds:
+    """One round for each 20 of --rounds, or `least`, with its own seed. Every other is reversed."""
     names = list(arms)
     rounds = []
     for seed in range(bench.seed, bench.seed + max(bench.rounds // 20, least)):

@@ -22,7 +22,9 @@ def name_of(error: Exception) -> str:
     return str(getattr(error, "reason", type(error).__name__))
 
 
-def send_all(serve: Callable[[Any], int], tasks: Sequence[Any], clients: int = CLIENTS) -> dict[str, Any]:
+def send_all(
+    serve: Callable[[Any], int], tasks: Sequence[Any], clients: int = CLIENTS
+) -> dict[str, Any]:
     """`serve` gives a digest of its output. Only what was served counts as throughput."""
     failures: list[str] = []
 

@@ -1,4 +1,4 @@
-"""Input that needs no data set: the manual's text, scikit-learn's two photos, and eSpeak's voice."""
+"""Input that needs no data set: the manual's text, scikit-learn's photos, and eSpeak's voice."""
 
 import io
 import random

@@ -19,7 +19,7 @@ Serve = Callable[[bool, Any], int]  # The flag says that the request is small.
 
 
 def start(load: Load, arm: str, workers: int = 1) -> Serve:
-    """memplan takes its limit from the environment. Every arm warms up on the same four requests."""
+    """memplan takes its limit from the environment. All arms warm up on the same four requests."""
     torch.set_num_threads(load.threads)
     model, work = load.start()
     around: Around = lambda *sizes: nullcontext()  # noqa: E731

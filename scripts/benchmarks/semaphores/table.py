@@ -8,7 +8,16 @@ from http.client import HTTPConnection
 from typing import Any
 
 from benchmarks.bench import SERVICE_TIMEOUT_SECONDS, Bench
-from benchmarks.limit.arms import MALLOCS, Rounds, failures_of, in_turns, kernel_caches, outputs_of, over, typical
+from benchmarks.limit.arms import (
+    MALLOCS,
+    Rounds,
+    failures_of,
+    in_turns,
+    kernel_caches,
+    outputs_of,
+    over,
+    typical,
+)
 from benchmarks.tables import header, megabytes, row
 from benchmarks.workers.sampler import GroupMemory
 
@@ -73,7 +82,7 @@ def semaphores(bench: Bench) -> None:
     requests as fill the cores. The other has that for large requests, and one more lane for the
     small ones, which it is told. memplan is on glibc, and its only option is a limit of what the
     semaphore's service held at its peak. `gunicorn` is the embeddings from two preloaded workers
-    that are recycled. Each arm runs in at least three processes, and brackets are the ratios' range.
+    that are recycled. Each arm runs in at least three processes, and brackets give the range.
     """
     from benchmarks.semaphores.loads import LOADS  # Imports torch, which most parts do not need.
 

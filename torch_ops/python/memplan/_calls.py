@@ -15,7 +15,6 @@ from memplan._record import RECORD, Record
 from memplan._request import Request, is_lazy
 from memplan._sizes import sizes_of_call
 
-
 # By the function that each calls, so that models of one class are compiled once.
 _entrances: weakref.WeakKeyDictionary[Any, Callable[..., Any]] = weakref.WeakKeyDictionary()
 
@@ -174,7 +173,9 @@ class PlannedAttribute:
         if model is None:
             return getattr(self._plain_class, name)
         # torch.compile follows no property through super().
-        found = self._property.fget(model) if self._property is not None else find_plain(model, name)
+        found = (
+            self._property.fget(model) if self._property is not None else find_plain(model, name)
+        )
         if is_dynamo_tracing():
             return found
         record = model.__dict__.get(RECORD)

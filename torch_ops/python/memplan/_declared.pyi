@@ -12,6 +12,7 @@ class Options(TypedDict, total=False):
     max_concurrent_runs: int | float | str | None
     container_memory: int | float | str | None
     service: str
+    spill: int | float | str | None
     split_batches: int | float | str | None
     kernel_cache: int | float | str | None
 

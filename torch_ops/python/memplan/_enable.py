@@ -13,12 +13,16 @@ from typing_extensions import Unpack
 
 from memplan._calls import PlannedAttribute, find_plain, unplanned
 from memplan._embed import embedded_memory
-from memplan._memory import ModelMemory, Options, class_name_of
+from memplan._library import native
+from memplan._memory import ModelMemory, Options, class_name_of, memory_around
 from memplan._planned_class import give_class, plain_class_of, take_class_back
 from memplan._record import RECORD, Record
 
 _Model = TypeVar("_Model", bound=torch.nn.Module)
 
+# The modules that exec has seen, by id, since one need not be hashable. True for those that the
+# program plans by itself.
+detected: dict[int, bool] = {}
 _SETTINGS = attrgetter("methods", "options")
 
 
@@ -126,7 +130,13 @@ def disable(model: _Model) -> _Model:
 
 
 def memory_of(model: object) -> ModelMemory | None:
-    """The memory of a model that is enabled or embedded, and None for any other."""
+    """The memory of a model that is enabled or embedded, or that exec has planned. Else None."""
+    if (memory := own_memory_of(model)) is None and id(model) in detected:
+        return memory_around(native.detected_memory(model))
+    return memory
+
+
+def own_memory_of(model: object) -> ModelMemory | None:
     while (record := getattr(model, "__dict__", {}).get(RECORD)) is None:
         if isinstance(model, torch.jit.ScriptModule):
             return embedded_memory(model)

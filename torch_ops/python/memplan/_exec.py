@@ -1,7 +1,9 @@
 """Under memplan exec, makes each outermost call of an nn.Module a run."""
 
 import functools
+import importlib.util
 import os
+import threading
 import weakref
 from types import FunctionType
 from typing import Any
@@ -9,9 +11,10 @@ from typing import Any
 import torch
 
 from memplan._capture import is_dynamo_tracing, runs_eagerly
-from memplan._enable import memory_of
+from memplan._enable import detected, own_memory_of
 from memplan._library import native
 from memplan._memory import ModelMemory
+from memplan._metrics import MetricsCollector
 from memplan._record import RECORD
 from memplan._request import Request, as_requests, follow_thread_pools
 from memplan._sizes import sizes_of_call
@@ -19,26 +22,26 @@ from memplan._splitter import Splitter
 
 _SCRIPT_MARK = "_torchscript_modifier"  # TorchScript compiles such a function from its source.
 
-# By id, since a module need not be hashable. True for those that the program plans by itself.
-_seen: dict[int, bool] = {}
 _splitters: dict[int, Splitter] = {}
+_named: dict[str, ModelMemory] = {}
+_naming = threading.Lock()
 
 
 @runs_eagerly
 def _forget(identity: int) -> None:
-    _seen.pop(identity, None)
+    detected.pop(identity, None)
     _splitters.pop(identity, None)
     native.forget(identity)
 
 
 @runs_eagerly
 def _plans_itself(module: torch.nn.Module) -> bool:
-    if id(module) not in _seen:
-        _seen[id(module)] = False
+    if id(module) not in detected:
+        detected[id(module)] = False
         finalizer: Any = weakref.finalize(module, _forget, id(module))
         finalizer.atexit = False
-        _seen[id(module)] = RECORD not in vars(module) and memory_of(module) is not None
-    return _seen[id(module)] or (RECORD in vars(module) and memory_of(module) is not None)
+        detected[id(module)] = RECORD not in vars(module) and own_memory_of(module) is not None
+    return detected[id(module)] or (RECORD in vars(module) and own_memory_of(module) is not None)
 
 
 @runs_eagerly
@@ -55,7 +58,10 @@ def as_named_requests(function: Any, name: str) -> Any:
     """For a function that --request names. It has a memory of its own, which learns its sizes."""
     if not native.detect_runs():
         return function
-    return ModelMemory(name=name).request(name=name)(function)
+    with _naming:
+        if name not in _named:
+            _named[name] = ModelMemory(name=name)
+    return _named[name].request(name=name)(function)
 
 
 def _make_requests_of_generate(kind: type) -> None:
@@ -99,6 +105,8 @@ def detect_runs() -> None:
         native.limit_arrays()
     if native.has_limit() or os.environ.get("MEMPLAN_MAX_CONCURRENT_RUNS"):
         follow_thread_pools(native)
+    if os.environ.get("PROMETHEUS_MULTIPROC_DIR") and importlib.util.find_spec("prometheus_client"):
+        MetricsCollector()  # The program's own multiprocess endpoint gains memplan's series.
     call = torch.nn.Module.__call__
     has_run = native.has_run
     may_split = bool(os.environ.get("MEMPLAN_SPLIT_BATCHES"))

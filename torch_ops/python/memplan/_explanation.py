@@ -3,7 +3,8 @@
 import json
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
-from typing import Any
+
+from memplan._library import native
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,21 @@ class Finding:
     options: dict[str, str]  # The advice, where it is to set options.
 
 
+@dataclass(frozen=True)
+class RequestSummary:
+    """One request under a limit, as RequestSummary in C++."""
+
+    number: int
+    name: str
+    sizes: list[int]
+    size: int
+    estimate_bytes: int
+    peak_bytes: int
+    wait_seconds: float
+    seconds: float
+    state: str
+
+
 @dataclass(frozen=True, repr=False)
 class Explanation:
     """It prints as a short text, and is a sequence of its findings, the largest first."""
@@ -41,6 +57,9 @@ class Explanation:
     limit_bytes: int  # Zero without a memory_limit.
     counted_bytes: int  # What counts against it. Under a share, of all workers.
     service_workers: int  # The processes that share it. Zero unless it is a share.
+    room_bytes: int  # The most that one request could have.
+    spilled_bytes: int
+    requests: list[RequestSummary]  # The process's latest and largest, the oldest first.
     _text: str = field(compare=False)
 
     def __repr__(self) -> str:
@@ -59,7 +78,14 @@ class Explanation:
         return json.dumps({name: value for name, value in asdict(self).items() if name != "_text"})
 
 
-def explanation_from(fields: dict[str, Any]) -> Explanation:
+def explanation_from(as_json: str, text: bytes) -> Explanation:
+    fields = json.loads(as_json)
     fields["account"] = MemoryAccount(**fields["account"])
-    fields["findings"] = [Finding(*finding) for finding in fields["findings"]]
-    return Explanation(**fields)
+    fields["findings"] = [Finding(**finding) for finding in fields["findings"]]
+    fields["requests"] = [RequestSummary(**request) for request in fields["requests"]]
+    return Explanation(**fields, _text=text.decode(errors="replace"))
+
+
+def explain() -> Explanation:
+    """For the whole process, with the findings of all its models. It also works under exec."""
+    return explanation_from(*native.explain())

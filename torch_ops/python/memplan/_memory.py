@@ -113,21 +113,17 @@ class ModelMemory:
 
     def explain(self) -> Explanation:
         """Where the process's memory is, what keeps memplan from helping more, and what to do."""
-        return explanation_from(self._native.explain())
+        return explanation_from(*self._native.explain())
 
     def report(self, path: str | os.PathLike[str]) -> None:
-        """Draw the plans on an HTML page, as memplan report does."""
+        """Draw the plans and the requests on an HTML page, as memplan report does."""
         self.wait_for_plans()
         with tempfile.TemporaryDirectory() as folder:
-            plans = Path(folder) / "plans.json"
+            plans, requests = Path(folder) / "plans.json", Path(folder) / "requests.json"
             plans.write_text(self._native.plan_text(), encoding="utf-8")
-            command: list[Path | str] = [
-                COMMAND,
-                "report",
-                plans,
-                "--output",
-                Path(path).absolute(),
-            ]
+            requests.write_text(self.explain().to_json(), encoding="utf-8")
+            command: list[Path | str] = [COMMAND, "report", plans, "--requests", requests]
+            command += ["--output", Path(path).absolute()]
             result = subprocess.run(command, capture_output=True, text=True, errors="replace")
         if result.returncode != 0:
             raise RuntimeError(result.stderr.strip().removeprefix("memplan: "))
@@ -152,6 +148,12 @@ class ModelMemory:
     def load(self, path: str | os.PathLike[str]) -> LoadResult:
         """Adopt saved plans. Raises RuntimeError, and changes nothing, for a damaged file."""
         return LoadResult(*self._native.load(os.fsencode(path)))
+
+
+def memory_around(memory: native.Memory) -> ModelMemory:
+    wrapped = ModelMemory.__new__(ModelMemory)
+    wrapped._adopt(memory, {"name": memory.name})
+    return wrapped
 
 
 def class_name_of(model: Any) -> str:

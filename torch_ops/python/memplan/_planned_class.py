@@ -8,6 +8,7 @@ import weakref
 from typing import Any
 
 import torch
+from torch.nn.utils import parametrize
 
 _PLAIN = "_memplan_plain_class"
 _bases = vars(type)["__bases__"]
@@ -22,25 +23,27 @@ def plain_class_of(kind: type) -> Any:
 
 
 @functools.cache
-def _metaclass_for(plain: type) -> type:
+def _metaclass_for(plain: Any) -> type:
     """Whatever a program does to a model's class, it does to the user's own."""
 
-    class StandIn(plain):  # type: ignore[misc]
+    class StandIn(plain):
         def __new__(cls, name: str, bases: tuple[type, ...], *rest: Any, **named: Any) -> Any:
             return plain(name, tuple(map(plain_class_of, bases)), *rest, **named)
 
-        def __setattr__(cls, name: str, value: Any) -> None:
-            if _PLAIN not in vars(cls):  # It is being made.
-                type.__setattr__(cls, name, value)
+        def __setattr__(self, name: str, value: Any) -> None:
+            if _PLAIN not in vars(self):  # It is being made.
+                type.__setattr__(self, name, value)
             elif name != "_wrapped_call":  # A GraphModule's own has one, which names that class.
-                setattr(plain_class_of(cls), name, value)
+                setattr(plain_class_of(self), name, value)
 
-        def __delattr__(cls, name: str) -> None:
-            delattr(plain_class_of(cls), name)
+        def __delattr__(self, name: str) -> None:
+            delattr(plain_class_of(self), name)
 
         @property
-        def __bases__(cls) -> Any:
-            return _bases.__get__(plain_class_of(cls))
+        def __bases__(self) -> Any:
+            """PyTorch takes the first base of a parametrised module for its class without them."""
+            own = _bases.__get__(self)
+            return (*own[0].__bases__, *own) if own[0].__module__ == parametrize.__name__ else own
 
     copyreg.pickle(StandIn, lambda kind: (operator.getitem, ((plain_class_of(kind),), 0)))
     return StandIn
@@ -76,7 +79,7 @@ def _planned_class(plain: Any, attributes_for: Any, names: tuple[str, ...]) -> t
             attributes["cls_to_become"] = _planned_class(later, attributes_for, names)
         # A user's metaclass may keep a registry too, so only what Python itself needs is run.
         maker: Any = abc.ABCMeta if isinstance(plain, abc.ABCMeta) else type
-        metaclass = _metaclass_for(type(plain))
+        metaclass = _metaclass_for(plain.__class__)
         planned = maker.__new__(metaclass, plain.__name__, (_Unannounced, plain), attributes)
         _bases.__set__(planned, (plain,))
         type.__setattr__(planned, _PLAIN, plain)

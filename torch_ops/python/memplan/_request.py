@@ -203,7 +203,7 @@ def _stop_following() -> None:
     """A wrapper that another library has put around this one keeps it, and it then does nothing."""
     present: Any = ThreadPoolExecutor.submit
     if not list(_followers) and getattr(present, "_follows_requests", None) is present:
-        ThreadPoolExecutor.submit = present.__wrapped__  # type: ignore[method-assign]
+        ThreadPoolExecutor.submit = vars(present)["__wrapped__"]  # type: ignore[method-assign]
 
 
 def follow_thread_pools(owner: object) -> None:

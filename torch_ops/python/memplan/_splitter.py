@@ -93,7 +93,7 @@ class _Call:
         return None
 
     def serve_part(self, call: Call) -> tuple[Any, str | None]:
-        """If the inputs are at fault, the whole call then raises the error that the user expects."""
+        """If the inputs are at fault, the whole call raises the error that the user expects."""
         assert self.serve is not None
         try:
             return self.serve(*call), None

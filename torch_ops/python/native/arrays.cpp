@@ -1,5 +1,5 @@
-// Puts NumPy's large arrays under the limit, through its allocation handler (NEP 49). NumPy's binary
-// interface is stable, so this needs none of its headers.
+// Puts NumPy's large arrays under the limit, through its allocation handler (NEP 49). NumPy's
+// binary interface is stable, so this needs none of its headers.
 
 #include <array>
 #include <atomic>
@@ -14,7 +14,12 @@ namespace {
 constexpr std::size_t min_large_bytes = 1 << 20;
 
 // Places in NumPy's table of functions, and the first version that has the last three.
-enum Entry : std::uint16_t { feature_version = 211, set_handler = 304, get_handler, default_handler };
+enum Entry : std::uint16_t {
+  feature_version = 211,
+  set_handler = 304,
+  get_handler,
+  default_handler
+};
 constexpr unsigned version_with_handlers = 15;
 
 /// It lies just before an array. NumPy does not always know the size of what it frees.
@@ -47,7 +52,8 @@ void free_array(void* /*context*/, void* array, std::size_t /*size*/) {
                                  : std::free(&header_of(array));
 }
 
-// NumPy's readers grow an array in small steps, so a large one takes a quarter more than it is asked.
+// NumPy's readers grow an array in small steps, so a large one takes a quarter more than it is
+// asked.
 void* resize(void* /*context*/, void* array, std::size_t size) {
   const std::size_t before = array != nullptr ? header_of(array).size : 0;
   if (array != nullptr && size <= before && size >= before / 2) return array;
@@ -66,7 +72,8 @@ struct Handler {
   void* (*malloc)(void*, std::size_t) = [](void*, std::size_t size) {
     return allocate(size, false);
   };
-  void* (*calloc)(void*, std::size_t, std::size_t) = [](void*, std::size_t count, std::size_t each) {
+  void* (*calloc)(void*, std::size_t, std::size_t) = [](void*, std::size_t count,
+                                                        std::size_t each) {
     return each == 0 || count <= SIZE_MAX / each ? allocate(count * each, true) : nullptr;
   };
   decltype(&resize) realloc = resize;
@@ -92,8 +99,8 @@ void** numpy_table() {
 void limit_arrays() {
   void** const table = detail::has_memory_limit() ? numpy_table() : nullptr;
   if (table == nullptr) return;
-  const auto present = py::reinterpret_steal<py::object>(
-      reinterpret_cast<PyObject* (*)()>(table[get_handler])());
+  const auto present =
+      py::reinterpret_steal<py::object>(reinterpret_cast<PyObject* (*)()>(table[get_handler])());
   if (present.ptr() != *static_cast<PyObject**>(table[default_handler])) return;
   static constinit Handler handler;
   const py::capsule own(&handler, "mem_handler");

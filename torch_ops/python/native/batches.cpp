@@ -39,7 +39,9 @@ py::object build(const Value& value) {
 class PythonCall final : public detail::SplitCall {
  public:
   PythonCall(py::object host, Call call)
-      : host_(std::move(host)), call_(std::move(call)), inputs_(as_inputs(call_.first, call_.second)) {}
+      : host_(std::move(host)),
+        call_(std::move(call)),
+        inputs_(as_inputs(call_.first, call_.second)) {}
 
   Inputs inputs() const override { return inputs_; }
   Value read() const override {
@@ -49,7 +51,8 @@ class PythonCall final : public detail::SplitCall {
   }
   void require_inference() const override { throw_if_any(host_.attr("obstacle")()); }
   Value serve_part(const Value& part) override {
-    const auto [given, obstacle] = host_.attr("serve_part")(build(part)).cast<std::pair<py::object, py::object>>();
+    const auto [given, obstacle] =
+        host_.attr("serve_part")(build(part)).cast<std::pair<py::object, py::object>>();
     throw_if_any(obstacle);
     return read_value(host_.attr("open"), given, {});
   }

@@ -12,8 +12,6 @@
 namespace memplan::python {
 namespace {
 
-using namespace py::literals;
-
 auto without_gil(auto call) {
   const WithoutGil released;
   return call();
@@ -51,24 +49,10 @@ py::dict stats_of(const ModelMemory& memory) {
   return fields;
 }
 
-py::dict explanation_of(const ModelMemory& memory) {
-  const Explanation explanation = without_gil([&] { return memory.explain(); });
-  const MemoryAccount& parts = explanation.account;
-  const py::dict account(
-      "resident_bytes"_a = parts.resident_bytes,
-      "before_first_run_bytes"_a = parts.before_first_run_bytes,
-      "arena_bytes"_a = parts.arena_bytes, "held_output_bytes"_a = parts.held_output_bytes,
-      "free_pool_bytes"_a = parts.free_pool_bytes, "outside_c10_bytes"_a = parts.outside_c10_bytes,
-      "kernel_code_bytes"_a = parts.kernel_code_bytes);
-  py::list findings;
-  for (const Finding& one : explanation.findings) {
-    findings.append(py::make_tuple(one.kind, one.bytes, one.cause, one.advice, one.options));
-  }
-  return py::dict(
-      "name"_a = explanation.name, "account"_a = account, "findings"_a = findings,
-      "kernel_cache"_a = explanation.kernel_cache, "limit_bytes"_a = explanation.limit_bytes,
-      "counted_bytes"_a = explanation.counted_bytes,
-      "service_workers"_a = explanation.service_workers, "_text"_a = explanation.to_string());
+// Its JSON, and its text.
+py::tuple explanation_of(const auto& explain) {
+  const Explanation explanation = without_gil(explain);
+  return py::make_tuple(explanation.to_json(), py::bytes(explanation.to_string()));
 }
 
 // For each plan: its inputs, arena and bound.
@@ -96,7 +80,8 @@ void bind_memory(py::module_& module) {
              return self.predict(as_inputs(positional, named));
            })
       .def("stats", stats_of)
-      .def("explain", explanation_of)
+      .def("explain",
+           [](const ModelMemory& self) { return explanation_of([&] { return self.explain(); }); })
       .def("plans", describe_plans, unlocked)
       .def("wait_for_plans", &ModelMemory::wait_for_plans, unlocked)
       .def("trim", &ModelMemory::trim, unlocked)
@@ -119,6 +104,7 @@ void bind_memory(py::module_& module) {
             detail::add_content(self, parse_plan_file(text));
           },
           unlocked);
+  module.def("explain", [] { return explanation_of(&explain); });
   module.def("memory_in", [](py::handle script_object) {
     return detail::receive_memory([&] { script_object.attr("hand_over")(); });
   });

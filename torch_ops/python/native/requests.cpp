@@ -238,7 +238,8 @@ void bind_requests(py::module_& module) {
     return py::make_tuple(py::bytes(error->what()), to_string(error->reason), error->needed_bytes,
                           error->available_bytes);
   };
-  module.def("refusal_in", [](const std::string& text) { return fields_of(detail::refusal_in(text)); });
+  module.def("refusal_in",
+             [](const std::string& text) { return fields_of(detail::refusal_in(text)); });
   module.def("latest_refusal", [] { return fields_of(detail::latest_refusal()); });
 }
 

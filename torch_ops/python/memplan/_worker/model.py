@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 import torch
 
-
 Job = dict[str, Any]
 
 _MAX_DEPTH = 8

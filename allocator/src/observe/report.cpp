@@ -1,0 +1,223 @@
+#include "observe/report.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <fstream>
+#include <thread>
+#include <utility>
+
+#include "base/log.h"
+#include "memplan/error.h"
+#include "observe/health_json.h"
+
+namespace memplan::detail {
+
+struct Reports::Row {
+  std::array<char, 184> label;  // Its start, in case the JSON does not have the model yet.
+  std::uint64_t has_ended;
+  std::array<double, 40> numbers;
+};
+
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::size_t max_rows = 320;
+constexpr std::size_t rows_bytes = max_rows * 512;
+constexpr std::uintmax_t max_file_bytes = 4 << 20;
+// A read that meets a write gets a part of each.
+constexpr int max_reads = 3;
+constexpr std::chrono::milliseconds time_between_reads{2};
+
+std::string variable(const char* name) {
+  const char* const value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+}  // namespace
+
+std::string exec_folder_of_process() {
+  return variable("MEMPLAN_EXEC_REPORT");
+}
+
+std::string metrics_folder_of_process() {
+  return variable("PROMETHEUS_MULTIPROC_DIR");
+}
+
+// Of several figures for the limit, one that is not known yet counts, and otherwise the largest.
+std::vector<Finding> all_findings_of(const std::vector<Report>& reports) {
+  std::map<std::pair<std::string, std::string>, Finding> by_subject;
+  const auto add = [&](const std::string& label, Finding finding) {
+    const auto weight = [](const Finding& one) {
+      return std::pair(one.advice.find("not known yet") != std::string::npos, one.bytes);
+    };
+    const bool is_shared = finding.kind == "memory_limit" || finding.kind == "exhausted" ||
+                           finding.kind == "outside_requests" || label.empty();
+    if (!is_shared) finding.cause = printable(label) + ": " + finding.cause;
+    const auto [kept, is_new] =
+        by_subject.try_emplace({is_shared ? "" : label, finding.kind}, finding);
+    if (weight(finding) > weight(kept->second)) kept->second = finding;
+  };
+  for (const Report& report : reports) {
+    for (const Finding& finding : report.findings) add("", finding);
+    const bool is_unused = std::ranges::none_of(report.models, &ModelStatus::was_used);
+    for (const ModelStatus& model : report.models) {
+      if (!model.was_used() && (!is_unused || !report.exec_folder.empty())) continue;
+      for (const Finding& finding : model.findings) add(model.label, finding);
+    }
+  }
+  std::vector<Finding> all;
+  for (auto& [subject, finding] : by_subject) all.push_back(std::move(finding));
+  std::ranges::stable_sort(all, std::greater(), &Finding::bytes);
+  return all;
+}
+
+void Reports::join() {
+  if (slot_ && folder_->is_current()) return;
+  if (!folder_)
+    folder_ = std::make_unique<ServiceFolder>("reports-", "", system_.shared_places(), 1);
+  slot_ = folder_->join();
+  if (rows_ != nullptr) munmap(std::exchange(rows_, nullptr), rows_bytes);
+  path_ = folder_->path() / ("report-" + std::to_string(*slot_) + "-" + std::to_string(getpid()) +
+                             "-" + std::to_string(std::llround(system_.now().count() * 1e6)));
+}
+
+void Reports::start_again_in_child() {
+  if (rows_ != nullptr) munmap(std::exchange(rows_, nullptr), rows_bytes);
+  slot_.reset();
+  for (auto& entry : counts_) {
+    Counts& counts = entry.second;
+    for_each_number([&](auto field, auto...) { counts.before.*field = 0 - counts.latest.*field; });
+  }
+}
+
+void Reports::leave() noexcept {
+  const std::lock_guard guard(mutex_);
+  has_left_ = true;
+  if (folder_) folder_->leave();
+}
+
+// Threads may come in another order than they read the statistics.
+void Reports::write_row(const std::string& label, Counts& counts, const Stats& stats,
+                        bool has_ended) {
+  if (stats.runs < counts.latest.runs || stats.refusals < counts.latest.refusals) return;
+  Row unposted{};
+  Row& row = rows_ != nullptr ? rows_[counts.row] : unposted;
+  std::size_t index = 0;
+  for_each_number([&](auto field, auto /*name*/, StatKind kind, auto /*meaning*/) {
+    const auto before = kind == StatKind::counter ? counts.before.*field : 0;
+    row.numbers.at(index++) = static_cast<double>((counts.latest.*field = stats.*field) + before);
+  });
+  row.has_ended = has_ended ? 1 : 0;
+  row.label.at(label.copy(row.label.data(), row.label.size() - 1)) = '\0';
+}
+
+bool Reports::post_stats(const std::string& label, const Stats& stats) {
+  const std::lock_guard guard(mutex_);
+  if (!counts_.contains(label) && counts_.size() == max_rows) return true;
+  write_row(label, counts_.try_emplace(label, counts_.size()).first->second, stats, false);
+  return rows_ != nullptr || has_left_;
+}
+
+void Reports::note_end(const std::string& label, const Stats& stats) {
+  const std::lock_guard guard(mutex_);
+  const auto found = counts_.find(label);
+  if (found == counts_.end()) return;
+  Counts& counts = found->second;
+  write_row(label, counts, stats, true);
+  for_each_number(
+      [&](auto field, auto...) { counts.before.*field += std::exchange(counts.latest.*field, 0); });
+}
+
+// The rows' blocks are reserved first, so that a full disk is an error here and not a signal later.
+void Reports::post(const Report& report) {
+  static_assert(sizeof(Row) * max_rows == rows_bytes);
+  const std::lock_guard guard(mutex_);
+  if (has_left_) return;
+  join();
+  const std::string text = text_of_json(report);
+  const int file = open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
+  if (rows_ == nullptr && file >= 0 && (errno = posix_fallocate(file, 0, rows_bytes)) == 0) {
+    void* const rows = mmap(nullptr, rows_bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    rows_ = rows != MAP_FAILED ? static_cast<Row*>(rows) : nullptr;
+  }
+  const bool is_written = rows_ != nullptr &&
+                          pwrite(file, text.data(), text.size(), rows_bytes) == std::ssize(text) &&
+                          ftruncate(file, static_cast<off_t>(rows_bytes + text.size())) == 0;
+  const int cause = errno;
+  if (file >= 0) close(file);
+  if (!is_written) throw Error(path_.string() + ": " + std::generic_category().message(cause));
+  for (const ModelStatus& model : report.models) {
+    if (!counts_.contains(model.label) && counts_.size() == max_rows) continue;
+    Counts& counts = counts_.try_emplace(model.label, counts_.size()).first->second;
+    write_row(model.label, counts, model.stats, false);
+  }
+}
+
+Reports::Found Reports::collect(const std::string& exec_folder) {
+  const auto read = [](const fs::path& path) {
+    std::vector<Row> rows(max_rows);
+    std::ifstream file(path);
+    if (!fs::is_regular_file(path) || fs::file_size(path) > max_file_bytes) throw Error("");
+    file.read(reinterpret_cast<char*>(rows.data()), rows_bytes);
+    auto report = nlohmann::json::parse(file).get<Report>();
+    for (Row& row : rows) {
+      const std::string label(row.label.data(), strnlen(row.label.data(), row.label.size()));
+      if (label.empty()) continue;
+      auto model = std::ranges::find_if(report.models, [&](const ModelStatus& one) {
+        return one.label.substr(0, row.label.size() - 1) == label;
+      });
+      if (model == report.models.end()) model = report.models.insert(model, {label});
+      model->has_ended = row.has_ended != 0;
+      std::size_t index = 0;
+      for_each_number([&]<class Type>(Type Stats::* field, auto...) {
+        const double number = row.numbers.at(index++);
+        model->stats.*field = number >= 0 && number < 0x1p63 ? static_cast<Type>(number) : 0;
+      });
+    }
+    for (ModelStatus& model : report.models) model.process = report.pid;
+    return report;
+  };
+
+  const std::lock_guard guard(mutex_);
+  join();
+  // A slot's file is its holder's only if no later one has been made for it.
+  std::map<std::size_t, std::map<long long, std::pair<int, fs::path>>> by_slot;
+  std::error_code ignored;
+  for (const fs::path& path : fs::directory_iterator(folder_->path(), ignored)) {
+    std::size_t slot = 0;
+    int pid = 0;
+    long long made_at = 0;
+    if (std::sscanf(path.filename().c_str(), "report-%zu-%d-%lld", &slot, &pid, &made_at) == 3)
+      by_slot[slot][made_at] = {pid, path};
+  }
+  Found found;
+  for (const auto& [slot, files] : by_slot) {
+    for (const auto& [made_at, file] : files) {
+      const auto& [pid, path] = file;
+      const std::optional<int> holder = slot == slot_ ? std::nullopt : folder_->holder_of(slot);
+      const bool is_live = path == path_ || (made_at == files.rbegin()->first && holder &&
+                                             (holder == pid || holder == 0));
+      std::optional<Report> report;
+      for (int reads = 0; reads < (is_live ? max_reads : 1) && !report; ++reads) try {
+          report = read(path);
+        } catch (const std::exception&) {
+          std::this_thread::sleep_for(is_live ? time_between_reads : time_between_reads * 0);
+        }
+      if (is_live) {
+        report ? found.live.push_back(*report) : found.damaged.push_back(path);
+        continue;
+      }
+      const bool is_asked_for =
+          report && !exec_folder.empty() && report->exec_folder == exec_folder;
+      if (is_asked_for) found.ended.push_back(*report);
+      if (is_asked_for || !report || !fs::exists(report->exec_folder, ignored))
+        fs::remove(path, ignored);
+    }
+  }
+  return found;
+}
+
+}  // namespace memplan::detail

@@ -1,0 +1,1 @@
+"""Jobs that need several times the room, as a process's first request."""
