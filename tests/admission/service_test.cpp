@@ -81,19 +81,19 @@ TEST_F(Service, ItsFolderIsPrivateAndGoesWithTheLastProcess) {
 }
 
 TEST_F(Service, AFolderThatOthersCanEnterIsNotUsed) {
-  const std::filesystem::path taken = detail::ServiceFolder("a", system.places, 8).path();
+  const std::filesystem::path taken = detail::ServiceFolder("", "a", system.places, 8).path();
   std::filesystem::create_directory(taken);
   std::filesystem::permissions(taken, std::filesystem::perms::all);
-  EXPECT_THAT([&] { detail::ServiceFolder("a", system.places, 8); },
+  EXPECT_THAT([&] { detail::ServiceFolder("", "a", system.places, 8); },
               ThrowsMessage<Error>(HasSubstr("set TMPDIR to a writable folder")));
 }
 
 TEST_F(Service, WhatAKilledServiceLeftIsRemovedByTheNext) {
-  const std::filesystem::path left = detail::ServiceFolder("killed", system.places, 8).path();
+  const std::filesystem::path left = detail::ServiceFolder("", "killed", system.places, 8).path();
   std::filesystem::create_directory(left);
   std::filesystem::permissions(left, std::filesystem::perms::owner_all);
   std::ofstream(left / "workers") << "x";
-  const detail::ServiceFolder next("next", system.places, 8);
+  const detail::ServiceFolder next("", "next", system.places, 8);
   EXPECT_FALSE(std::filesystem::exists(left));
 }
 
@@ -149,7 +149,7 @@ TEST_F(Service, ALimitThatChangesIsFollowed) {
 // A record of this size cannot be reserved, as on a disk that is full.
 TEST_F(Service, AFullDiskIsAnErrorAndNoReasonToMeetElsewhere) {
   system.places = {root / "shared", root};
-  EXPECT_THAT([&] { detail::ServiceFolder("a", system.places, std::size_t{1} << 50); },
+  EXPECT_THAT([&] { detail::ServiceFolder("", "a", system.places, std::size_t{1} << 50); },
               ThrowsMessage<Error>(AllOf(HasSubstr("shared ("), testing::Not(HasSubstr("), ")))));
 }
 

@@ -138,6 +138,7 @@ def test_a_damaged_report_gives_a_message_and_only_its_user_can_read_one():
         assert file.stat().st_mode & 0o77 == file.parent.stat().st_mode & 0o77 == 0
         whole = file.read_bytes()
         for content in (
+            b"",
             whole[:-9],
             whole.replace(b'"models":[', b'"models":[7,'),
             b"\xff" * len(whole),
@@ -146,6 +147,7 @@ def test_a_damaged_report_gives_a_message_and_only_its_user_can_read_one():
                 damaged.write(content)
                 damaged.truncate()
             assert "is damaged" in cli("status", status=(0, 1)).stderr
+        file.write_bytes(b"")
         running.send_signal(signal.SIGCONT)
         status_of(running.worker, lambda _: True)
 

@@ -30,10 +30,21 @@ std::string ModelRegistry::reserve(const std::string& name) {
   return label;
 }
 
-void ModelRegistry::add(const std::string& label, std::weak_ptr<Entry> entry) {
+void ModelRegistry::add(const std::string& label, const std::shared_ptr<Entry>& entry) {
   start();
   const std::lock_guard guard(mutex_);
-  entries_.at(label) = std::move(entry);
+  entries_.at(label) = {entry.get(), entry};
+}
+
+void ModelRegistry::let_go_of(const Entry& model) noexcept {
+  Lock lock(mutex_);
+  for (auto& [label, entry] : entries_) {
+    if (entry.first == &model) entry.second.reset();
+  }
+  while (reports_under_way_ > 0) {
+    const Unlocked unlocked(lock);
+    std::this_thread::yield();
+  }
 }
 
 std::size_t ModelRegistry::size() const {
@@ -52,7 +63,7 @@ std::vector<std::shared_ptr<ModelRegistry::Entry>> ModelRegistry::entries() cons
   const std::lock_guard guard(mutex_);
   live.reserve(entries_.size());
   for (const auto& [label, entry] : entries_) {
-    if (auto held = entry.lock()) live.push_back(std::move(held));
+    if (auto held = entry.second.lock()) live.push_back(std::move(held));
   }
   return live;
 }
@@ -77,7 +88,16 @@ Report ModelRegistry::report() const {
                 .posted_at = pool_.system().now().count(),
                 .anonymous_bytes = pool_.system().anonymous_bytes(),
                 .scene = gate_.scene()};
-  for (const auto& entry : entries()) report.models.push_back(entry->status());
+  const auto count = [this](int change) {
+    const std::lock_guard guard(mutex_);
+    reports_under_way_ += change;
+  };
+  count(+1);
+  try {
+    for (const auto& entry : entries()) report.models.push_back(entry->status());
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): it lacks some models.
+  }
+  count(-1);
   const std::lock_guard guard(mutex_);
   const auto* const growth = std::ranges::find_if(growths_, &Growth::bytes);
   report.findings = findings_of_process(report.scene, growth != growths_.end() ? growth : nullptr);

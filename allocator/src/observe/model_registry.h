@@ -29,8 +29,10 @@ class ModelRegistry {
 
   /// Takes a label that no live model has: the name, or else the name with "#2" and so on.
   std::string reserve(const std::string& name);
-  void add(const std::string& label, std::weak_ptr<Entry> entry);
+  void add(const std::string& label, const std::shared_ptr<Entry>& entry);
   void remove(const std::string& label);
+  /// Once this returns, no report holds the model, so it ends with the last of its own runs.
+  void let_go_of(const Entry& model) noexcept;
   std::size_t size() const;
 
   KernelNeeds::Estimate kernels() const;
@@ -65,11 +67,12 @@ class ModelRegistry {
   int swept_in_ = 0;
 
   // The mutex guards these.
-  std::map<std::string, std::weak_ptr<Entry>> entries_;
+  std::map<std::string, std::pair<const Entry*, std::weak_ptr<Entry>>> entries_;
+  mutable int reports_under_way_ = 0;
   std::array<Growth, 2> growths_{Growth(Seconds(1)), Growth(Seconds(120))};
 
   std::optional<BackgroundThread> thread_;  // Optional, so that it can stop before the mutex goes.
-  mutable ForkSafeMutex mutex_;
+  mutable ForkSafeMutex mutex_{this, [this] { reports_under_way_ = 0; }};
 };
 
 }  // namespace memplan::detail

@@ -1,7 +1,6 @@
 #include "observe/report.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <fstream>
@@ -14,22 +13,33 @@
 
 namespace memplan::detail {
 
-struct Reports::Row {
+namespace {
+
+struct Row {
   std::array<char, 184> label;  // Its start, in case the JSON does not have the model yet.
   std::uint64_t has_ended;
   std::array<double, 40> numbers;
 };
 
-namespace {
-
 namespace fs = std::filesystem;
 
 constexpr std::size_t max_rows = 320;
-constexpr std::size_t rows_bytes = max_rows * 512;
+constexpr std::size_t rows_bytes = max_rows * sizeof(Row);
 constexpr std::uintmax_t max_file_bytes = 4 << 20;
 // A read that meets a write gets a part of each.
 constexpr int max_reads = 3;
 constexpr std::chrono::milliseconds time_between_reads{2};
+
+// With O_CREAT, the file then ends there.
+bool write_at(const fs::path& path, int flags, std::size_t offset, std::string_view bytes) {
+  const int file = open(path.c_str(), flags | O_WRONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0600);
+  if (file < 0) return false;
+  const auto start = static_cast<off_t>(offset);
+  const bool is_written = pwrite(file, bytes.data(), bytes.size(), start) == std::ssize(bytes) &&
+                          (flags == 0 || ftruncate(file, start + std::ssize(bytes)) == 0);
+  close(file);
+  return is_written;
+}
 
 std::string variable(const char* name) {
   const char* const value = std::getenv(name);
@@ -79,14 +89,13 @@ void Reports::join() {
   if (!folder_)
     folder_ = std::make_unique<ServiceFolder>("reports-", "", system_.shared_places(), 1);
   slot_ = folder_->join();
-  if (rows_ != nullptr) munmap(std::exchange(rows_, nullptr), rows_bytes);
   path_ = folder_->path() / ("report-" + std::to_string(*slot_) + "-" + std::to_string(getpid()) +
                              "-" + std::to_string(std::llround(system_.now().count() * 1e6)));
 }
 
 void Reports::start_again_in_child() {
-  if (rows_ != nullptr) munmap(std::exchange(rows_, nullptr), rows_bytes);
   slot_.reset();
+  path_.clear();
   for (auto& entry : counts_) {
     Counts& counts = entry.second;
     for_each_number([&](auto field, auto...) { counts.before.*field = 0 - counts.latest.*field; });
@@ -99,68 +108,49 @@ void Reports::leave() noexcept {
   if (folder_) folder_->leave();
 }
 
-// Threads may come in another order than they read the statistics.
-void Reports::write_row(const std::string& label, Counts& counts, const Stats& stats,
-                        bool has_ended) {
-  if (stats.runs < counts.latest.runs || stats.refusals < counts.latest.refusals) return;
-  Row unposted{};
-  Row& row = rows_ != nullptr ? rows_[counts.row] : unposted;
+bool Reports::write_row(const std::string& label, const Stats& stats, bool has_ended) {
+  if (has_left_ || (!counts_.contains(label) && counts_.size() == max_rows)) return true;
+  Counts& counts = counts_.try_emplace(label, counts_.size()).first->second;
+  // Threads may come in another order than they read the statistics.
+  const bool is_newer =
+      stats.runs >= counts.latest.runs && stats.refusals >= counts.latest.refusals;
+  Row row{.has_ended = has_ended ? 1U : 0U};
+  label.copy(row.label.data(), row.label.size() - 1);
   std::size_t index = 0;
   for_each_number([&](auto field, auto /*name*/, StatKind kind, auto /*meaning*/) {
+    if (is_newer) counts.latest.*field = stats.*field;
     const auto before = kind == StatKind::counter ? counts.before.*field : 0;
-    row.numbers.at(index++) = static_cast<double>((counts.latest.*field = stats.*field) + before);
+    row.numbers.at(index++) = static_cast<double>(counts.latest.*field + before);
+    if (has_ended) counts.before.*field += std::exchange(counts.latest.*field, 0);
   });
-  row.has_ended = has_ended ? 1 : 0;
-  row.label.at(label.copy(row.label.data(), row.label.size() - 1)) = '\0';
+  return write_at(path_, 0, counts.row * sizeof row, {reinterpret_cast<char*>(&row), sizeof row});
 }
 
 bool Reports::post_stats(const std::string& label, const Stats& stats) {
   const std::lock_guard guard(mutex_);
-  if (!counts_.contains(label) && counts_.size() == max_rows) return true;
-  write_row(label, counts_.try_emplace(label, counts_.size()).first->second, stats, false);
-  return rows_ != nullptr || has_left_;
+  return write_row(label, stats, false);
 }
 
 void Reports::note_end(const std::string& label, const Stats& stats) {
   const std::lock_guard guard(mutex_);
-  const auto found = counts_.find(label);
-  if (found == counts_.end()) return;
-  Counts& counts = found->second;
-  write_row(label, counts, stats, true);
-  for_each_number(
-      [&](auto field, auto...) { counts.before.*field += std::exchange(counts.latest.*field, 0); });
+  if (counts_.contains(label)) write_row(label, stats, true);
 }
 
-// The rows' blocks are reserved first, so that a full disk is an error here and not a signal later.
 void Reports::post(const Report& report) {
-  static_assert(sizeof(Row) * max_rows == rows_bytes);
+  const std::string text = text_of_json(report);
   const std::lock_guard guard(mutex_);
   if (has_left_) return;
   join();
-  const std::string text = text_of_json(report);
-  const int file = open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
-  if (rows_ == nullptr && file >= 0 && (errno = posix_fallocate(file, 0, rows_bytes)) == 0) {
-    void* const rows = mmap(nullptr, rows_bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-    rows_ = rows != MAP_FAILED ? static_cast<Row*>(rows) : nullptr;
-  }
-  const bool is_written = rows_ != nullptr &&
-                          pwrite(file, text.data(), text.size(), rows_bytes) == std::ssize(text) &&
-                          ftruncate(file, static_cast<off_t>(rows_bytes + text.size())) == 0;
-  const int cause = errno;
-  if (file >= 0) close(file);
-  if (!is_written) throw Error(path_.string() + ": " + std::generic_category().message(cause));
-  for (const ModelStatus& model : report.models) {
-    if (!counts_.contains(model.label) && counts_.size() == max_rows) continue;
-    Counts& counts = counts_.try_emplace(model.label, counts_.size()).first->second;
-    write_row(model.label, counts, model.stats, false);
-  }
+  if (!write_at(path_, O_CREAT, rows_bytes, text))
+    throw Error(path_.string() + ": " + std::generic_category().message(errno));
+  for (const ModelStatus& model : report.models) write_row(model.label, model.stats, false);
 }
 
 Reports::Found Reports::collect(const std::string& exec_folder) {
   const auto read = [](const fs::path& path) {
     std::vector<Row> rows(max_rows);
-    std::ifstream file(path);
     if (!fs::is_regular_file(path) || fs::file_size(path) > max_file_bytes) throw Error("");
+    std::ifstream file(path);
     file.read(reinterpret_cast<char*>(rows.data()), rows_bytes);
     auto report = nlohmann::json::parse(file).get<Report>();
     for (Row& row : rows) {

@@ -36,9 +36,9 @@ std::string exec_folder_of_process();
 std::string metrics_folder_of_process();
 
 /// The reports of one user's processes: a file for each, in a folder that they meet in as the
-/// workers of a service do. A file starts with a row of statistics for each model. Those are
-/// mapped, so they are exact however the process ends. The rest of the report follows as JSON.
-/// Thread-safe.
+/// workers of a service do. A file starts with a row of statistics for each model, which is cheap
+/// to write after each run. The rest of the report follows as JSON. It is never mapped or kept
+/// open, so nothing that happens to it can harm the process. Thread-safe.
 class Reports {
  public:
   struct Found {
@@ -54,15 +54,13 @@ class Reports {
   /// It removes the files of processes that have ended, unless another exec has yet to read them.
   Found collect(const std::string& exec_folder = {});
 
-  /// It makes no system call once the model has been posted. A child of fork() counts from zero.
-  /// False if post() must come first.
+  /// A child of fork() counts from zero. False if post() must come first.
   bool post_stats(const std::string& label, const Stats& stats);
   /// A later model with this label goes on from its counts.
   void note_end(const std::string& label, const Stats& stats);
   void leave() noexcept;
 
  private:
-  struct Row;
   struct Counts {
     std::size_t row = 0;
     Stats latest;
@@ -70,7 +68,7 @@ class Reports {
   };
 
   void join();
-  void write_row(const std::string& label, Counts& counts, const Stats& stats, bool has_ended);
+  bool write_row(const std::string& label, const Stats& stats, bool has_ended);
   void start_again_in_child();
 
   System& system_;
@@ -78,7 +76,6 @@ class Reports {
   std::unique_ptr<ServiceFolder> folder_;
   std::optional<std::size_t> slot_;
   std::filesystem::path path_;
-  Row* rows_ = nullptr;
   std::map<std::string, Counts> counts_;
   bool has_left_ = false;
   ForkSafeMutex mutex_{this, [this] { start_again_in_child(); }};

@@ -44,6 +44,7 @@ ModelMemory::ModelMemory(Options options)
 
 ModelMemory::~ModelMemory() {
   state_->store().cancel();
+  state_->runtime().models.let_go_of(*state_);
 }
 
 Request ModelMemory::request(Inputs sizes, const std::string& name) {
