@@ -42,6 +42,7 @@ std::vector<Service> services_of(const std::vector<Report>& reports) {
     by_name[name.empty() ? std::to_string(report.pid) : name].push_back(report);
   }
   std::vector<Service> services;
+  services.reserve(by_name.size());
   for (auto& [name, service] : by_name) services.push_back(std::move(service));
   return services;
 }
@@ -69,7 +70,8 @@ void print_requests(const std::string& title, const Service& service,
     for (const RequestSummary& request : report.scene.*list) all.emplace_back(request, report.pid);
   }
   if (all.empty()) return;
-  std::ranges::stable_sort(all, std::greater(), [&](const auto& one) { return rank(one.first); });
+  std::ranges::stable_sort(all, std::greater(),
+                           [&](const auto& one) { return rank(one.first, one.second); });
   std::vector<Row> rows = {{title, "pid", "state", "age", "waited", "estimate", "peak"}};
   for (const auto& [request, pid] : std::span(all).first(std::min(all.size(), most))) {
     rows.push_back({"  " + detail::in_words(request), std::to_string(pid), printable(request.state),
@@ -81,6 +83,7 @@ void print_requests(const std::string& title, const Service& service,
 
 void print_service(const Service& service, std::ostream& out) {
   const detail::Scene& scene = scene_of(service);
+  out << "== " << printable(service[0].program) << ", from process " << service[0].pid << '\n';
   if (scene.limit_bytes == 0) {
     out << "No memory_limit, so there is no record of requests.\n\n";
   } else {
@@ -110,12 +113,17 @@ void print_service(const Service& service, std::ostream& out) {
   using detail::Scene;
   print_requests(
       "Open or waiting", service, &Scene::present, max_present_listed,
-      [](auto& one) { return one.seconds; }, out);
+      [](auto& one, int /*pid*/) { return one.seconds; }, out);
   print_requests(
       "Largest", service, &Scene::requests, max_ended_listed,
-      [](auto& one) { return std::max(one.peak_bytes, one.estimate_bytes); }, out);
+      [](auto& one, int /*pid*/) { return std::max(one.peak_bytes, one.estimate_bytes); }, out);
   print_requests(
-      "Latest", service, &Scene::requests, max_ended_listed, [](auto& one) { return one.number; },
+      "Latest", service, &Scene::requests, max_ended_listed,
+      [&](auto& one, int pid) {
+        const auto& of_its_process = std::ranges::find(service, pid, &Report::pid)->scene.requests;
+        return static_cast<double>(one.number) -
+               static_cast<double>(of_its_process.empty() ? 0 : of_its_process.back().number);
+      },
       out);
   const std::vector<Finding> findings = detail::all_findings_of(service);
   for (const Finding& one : findings)
@@ -171,7 +179,7 @@ void show(const StatusArguments& arguments) {
   } else {
     if (arguments.watches && isatty(STDOUT_FILENO) != 0) std::cout << "\x1b[H\x1b[2J";
     for (const Service& service : services)
-      print_service(service, std::cout << (&service == services.data() ? "" : "\n----\n"));
+      print_service(service, std::cout << (&service == services.data() ? "" : "\n"));
   }
   std::cout.flush();
 }

@@ -151,3 +151,16 @@ def test_compare_takes_the_option(model, tmp_path):
     arms, _ = compare(tmp_path, model, "--input", "1,3,32,32", *QUICK, "--spill", "1G")
     assert arms["memplan"]["outputs"] == "identical"
     assert arms["memplan"]["memplan"]["stats"]["limit_bytes"] > 0
+
+
+def test_numpys_use_that_levels_off_is_not_extrapolated():
+    program("""
+        import numpy as np
+        memory = memplan.ModelMemory(memory_limit=limit)
+        def transcribe(seconds):
+            with memory.request(seconds):
+                return sum(np.ones(min(120, seconds - start) << 16).sum()
+                           for start in range(0, seconds, 120))
+        for seconds in 10, 20, 40, 80, 100, 3600:
+            assert transcribe(seconds) == seconds << 16
+    """)

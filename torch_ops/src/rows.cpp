@@ -143,6 +143,7 @@ Value copy_of(const Value& value, const Rows& rows) {
     for (const Value& item : value.items) copy.items.push_back(copy_of(item, rows));
   } else if (value.kind == Kind::tensor) {
     std::vector<at::Tensor> tensors;
+    tensors.reserve(rows.size());
     for (const std::int64_t row : rows) tensors.push_back(value.tensor.narrow(0, row, 1));
     copy.tensor = at::cat(tensors);
   } else {

@@ -57,7 +57,8 @@ std::optional<Shortfall> Gate::shortfall(const Account& account) {
   found.take_need_of(loose_totals_.shortfall, now);
   found.is_exhausted = exhaustion_.has_lasted;
   found.has_served = exhaustion_.largest_bytes > 0;
-  found.room_bytes = room_.best_bytes();
+  found.room_bytes = room_.open_bytes();
+  found.may_spill = room_.spilling.has_value();
   found.share = room_.share();
   found.workers = 1 + room_.others().workers;
   return found.is_notable(now) ? std::optional(found) : std::nullopt;
@@ -139,8 +140,8 @@ Scene Gate::scene() {
   if (!has_limit()) scene.kept_bytes = 0;
   if (has_limit()) scene.counted_bytes = is_shared && is_ready_ ? stats.service_bytes : anonymous;
   if (has_limit() && stops_tensors()) scene.limit_bytes = stats.limit_bytes;
-  scene.room_bytes =
-      stops_tensors() ? room_.open_bytes() : less(scene.limit_bytes, scene.counted_bytes);
+  scene.room_bytes = stops_tensors() ? less(room_.open_bytes(), kept_bytes())
+                                     : less(scene.limit_bytes, scene.counted_bytes);
   scene.waiting = loose_totals_.queued;
   for (const Account* account : accounts_) scene.waiting += account->totals.queued;
   Seconds moved_at = std::max(queue_.quiet_since(), room_.others().moved_at);

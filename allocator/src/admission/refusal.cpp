@@ -38,7 +38,7 @@ std::string cause_of(const Refusal& refusal) {
            std::generic_category().message(refusal.disk_error) + ". ";
   }
   if (refusal.spill_limit > 0)
-    return "spill is " + in_mebibytes(refusal.spill_limit) + ", and too little of it is left. ";
+    return "spill is " + in_mebibytes(refusal.spill_limit) + ", and does not hold the rest. ";
   if (refusal.reason == MemoryLimitError::Reason::too_large)
     return "With spill, it could finish on the disk. ";
   if (refusal.answer == Wait::Answer::standstill)

@@ -10,11 +10,12 @@ namespace memplan::detail {
 
 /// Counts values in buckets that each end at four times the one before. The last has no end.
 struct Histogram {
-  static constexpr double factor = 4;
-
+  double end_of(std::size_t bucket) const {
+    return first_end * static_cast<double>(std::uint64_t{1} << 2 * bucket);
+  }
   void add(double value) {
     std::size_t bucket = 0;
-    for (double end = first_end; value > end && bucket + 1 < counts.size(); end *= factor) ++bucket;
+    while (bucket + 1 < counts.size() && value > end_of(bucket)) ++bucket;
     ++counts[bucket];
     sum += value;
   }

@@ -39,6 +39,7 @@ struct Shortfall {
   // The gate adds these, as they are now.
   bool is_exhausted = false;
   bool has_served = false;
+  bool may_spill = false;
   std::uint64_t room_bytes = 0;
   double share = 0;
   std::uint64_t workers = 0;

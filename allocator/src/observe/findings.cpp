@@ -162,16 +162,18 @@ void diagnose_waits(const Shortfall& shortfall, bool has_gradients, std::vector<
                               weights
                         : "It has never served, so the container is too small." + weights}});
   } else if (shortfall.refusals > 0 || shortfall.for_memory.are_notable()) {
+    const std::string spill = shortfall.may_spill ? "raise spill" : "set spill";
+    const std::string waits =
+        shortfall.for_memory.count > 0 ? waits_in_words(shortfall.for_memory) + ". " : "";
     const Finding finding{
         "memory_limit", shortfall.demand_bytes,
-        "Under memory_limit, " + waits_in_words(shortfall.for_memory) + ", and " +
-            to_string(shortfall.refusals) + " were refused. The largest needed " +
-            (shortfall.needs_more ? "more than " : "") + in_mebibytes(shortfall.demand_bytes) +
-            ", and the room is " + in_mebibytes(shortfall.room_bytes) + ".",
-        shortfall.needs_more ? "How much it needs is not known yet. Set spill: it then finishes, "
-                               "and the finding `spilled` gives the size." +
-                                   weights
-                             : ", or set spill." + weights};
+        "Requests lack memory. " + waits + "Refusals lately, of one model in one process: " +
+            to_string(shortfall.refusals) + ". The largest needed " +
+            (shortfall.needs_more ? "at least " : "") + in_mebibytes(shortfall.demand_bytes) + ".",
+        shortfall.needs_more
+            ? "How much it needs is not known yet. If you " + spill +
+                  ", it finishes, and the finding `spilled` gives the size." + weights
+            : ", or " + spill + "." + weights};
     all.push_back(
         {shortfall.needs_more
              ? finding

@@ -60,11 +60,11 @@ std::string format_metrics(const std::vector<Report>& reports) {
     for (std::size_t i = 0; i < statuses.size(); ++i) {
       const Histogram& histogram = statuses[i].distributions.*field;
       std::uint64_t count = 0;
-      double end = histogram.first_end;
-      for (const std::uint64_t& in_bucket : histogram.counts) {
-        const std::string le = &in_bucket == &histogram.counts.back() ? "+Inf" : text_of_json(end);
-        add(metric + "_bucket", labels[i] + ",le=" + as_label(le), count += in_bucket);
-        end *= Histogram::factor;
+      for (std::size_t bucket = 0; bucket < histogram.counts.size(); ++bucket) {
+        const bool is_last = bucket + 1 == histogram.counts.size();
+        const std::string end = is_last ? "+Inf" : text_of_json(histogram.end_of(bucket));
+        add(metric + "_bucket", labels[i] + ",le=" + as_label(end),
+            count += histogram.counts[bucket]);
       }
       add(metric + "_sum", labels[i], histogram.sum);
       add(metric + "_count", labels[i], count);

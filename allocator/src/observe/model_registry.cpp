@@ -105,10 +105,13 @@ Report ModelRegistry::report() const {
 }
 
 void ModelRegistry::post() noexcept try {
-  if (is_public_) reports.post(report());
-} catch (const std::exception& error) {
-  if (!has_warned_.exchange(true, std::memory_order_relaxed))
-    gate_.log().info(std::string("memplan status cannot see this process: ") + error.what());
+  try {
+    if (is_public_) reports.post(report());
+  } catch (const Error& error) {
+    if (!has_warned_.exchange(true, std::memory_order_relaxed))
+      gate_.log().info(std::string("memplan status cannot see this process: ") + error.what());
+  }
+} catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the last report stays up.
 }
 
 void ModelRegistry::park() {

@@ -46,7 +46,7 @@ std::string in_words(const RequestSummary& request) {
   std::string sizes;
   for (const std::uint64_t size : request.sizes)
     sizes += (sizes.empty() ? "" : ", ") + std::to_string(size);
-  return printable(request.name) + "(" + sizes + ")";
+  return printable(request.name) + (sizes.empty() ? "" : "(" + sizes + ")");
 }
 
 Finding advising_limit(Finding finding, std::uint64_t limit_bytes, double share) {
@@ -67,7 +67,8 @@ std::vector<Finding> findings_of_process(const Scene& scene, const Growth* growt
   });
   const bool is_stalled = scene.stalled_seconds >= notable_stall_seconds;
   if (oldest != scene.present.end() &&
-      (is_stalled || (oldest->seconds >= std::max(min_stuck_seconds, times_the_longest * longest) &&
+      (is_stalled || (oldest->seconds - oldest->wait_seconds >=
+                          std::max(min_stuck_seconds, times_the_longest * longest) &&
                       (longest > 0 || oldest->state == "idle")))) {
     all.push_back({"stuck_request", oldest->peak_bytes,
                    in_words(*oldest) + " has been open for " + whole_seconds(oldest->seconds) +
@@ -77,12 +78,12 @@ std::vector<Finding> findings_of_process(const Scene& scene, const Growth* growt
   }
   if (is_stalled) {
     all.push_back({"stalled", scene.held_bytes + scene.kept_bytes,
-                   std::to_string(scene.waiting) +
-                       " requests are waiting, and nothing has moved for " +
+                   "Requests are waiting, " + std::to_string(scene.waiting) +
+                       " in all, and nothing has moved for " +
                        whole_seconds(scene.stalled_seconds) + ". Open requests hold " +
                        in_mebibytes(scene.held_bytes) + ", and tensors outside requests " +
                        in_mebibytes(scene.kept_bytes) + ".",
-                   "memplan status lists them."});
+                   "Look for what holds that memory."});
   }
   if (scene.excess_bytes > 0) {
     all.push_back({"over_limit", scene.excess_bytes,
@@ -91,13 +92,14 @@ std::vector<Finding> findings_of_process(const Scene& scene, const Growth* growt
                    "decoding, inside memory.request(), with the sizes that it follows."});
   }
   if (growth != nullptr) {
-    all.push_back(
-        {"leak", growth->bytes(),
-         "Memory outside requests has grown steadily, by " + in_mebibytes(growth->bytes()) +
-             " in about " + whole_seconds(growth->time().count()) +
-             " of serving. Large tensors there now take " + in_mebibytes(scene.kept_bytes) + ".",
-         "If that goes on after warm-up, look for a list or a cache that keeps something "
-         "of each request."});
+    all.push_back({"leak", growth->bytes(),
+                   "Memory outside requests has grown steadily, by " +
+                       in_mebibytes(growth->bytes()) + " in about " +
+                       whole_seconds(growth->time().count()) +
+                       " of serving. Of what is there now, large tensors are " +
+                       in_mebibytes(scene.kept_bytes) + ".",
+                   "If that goes on after warm-up, look for a list or a cache that keeps something "
+                   "of each request."});
   }
   if (scene.spill_peak_bytes > 0) {
     all.push_back(advising_limit(

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <fstream>
+#include <set>
 #include <thread>
 #include <utility>
 
@@ -70,15 +71,26 @@ std::vector<Finding> all_findings_of(const std::vector<Report>& reports) {
         by_subject.try_emplace({is_shared ? "" : label, finding.kind}, finding);
     if (weight(finding) > weight(kept->second)) kept->second = finding;
   };
+  std::set<std::string> used;
   for (const Report& report : reports) {
-    for (const Finding& finding : report.findings) add("", finding);
-    const bool is_unused = std::ranges::none_of(report.models, &ModelStatus::was_used);
     for (const ModelStatus& model : report.models) {
-      if (!model.was_used() && (!is_unused || !report.exec_folder.empty())) continue;
-      for (const Finding& finding : model.findings) add(model.label, finding);
+      if (model.was_used()) used.insert(model.label);
     }
   }
+  for (const Report& report : reports) {
+    for (const Finding& finding : report.findings) add("", finding);
+    for (const ModelStatus& model : report.models) {
+      for (const Finding& finding : model.findings) {
+        // A parent of workers never serves, and nor does the model that exec keeps for the limit.
+        const bool is_expected = used.contains(model.label) || !report.exec_folder.empty();
+        if (finding.kind != "no_runs" || !is_expected) add(model.label, finding);
+      }
+    }
+  }
+  // No size is enough for memory that keeps growing.
+  if (by_subject.contains({"", "leak"})) by_subject.erase({"", "memory_limit"});
   std::vector<Finding> all;
+  all.reserve(by_subject.size());
   for (auto& [subject, finding] : by_subject) all.push_back(std::move(finding));
   std::ranges::stable_sort(all, std::greater(), &Finding::bytes);
   return all;

@@ -118,6 +118,8 @@ void RoomLease::publish(const Needs& needs, Seconds now) {
 std::vector<MeasuredWorker> RoomLease::workers(Seconds now) const {
   std::vector<MeasuredWorker> all = {{getpid()}};
   for (const Service::Worker& worker : service.others()) {
+    // One that has never served, as a parent of workers, has published nothing and counts in full.
+    if (!worker.is_alive && worker.process != 0) all.push_back({worker.process, 0});
     if (!worker.is_alive) continue;
     all.push_back({worker.process});
     if (worker.process == 0 || worker.is_stopped(now)) {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "base/range.h"
 #include "room/service.h"
 #include "room/service_memory.h"
 

@@ -3,6 +3,8 @@
 #include <array>
 #include <atomic>
 #include <bit>
+#include <span>
+#include <utility>
 
 #include "base/hash.h"
 
@@ -39,8 +41,8 @@ void Service::check() {
   read();
   for (std::size_t slot = 0; slot < others_.size(); ++slot) {
     Worker& worker = others_[slot];
-    const auto holder = worker.is_alive && slot != slot_ ? folder_.holder_of(slot) : std::nullopt;
-    worker.is_alive = holder.has_value();
+    const auto holder = slot != slot_ ? folder_.holder_of(slot) : std::nullopt;
+    worker.is_alive &= holder.has_value();
     worker.process = holder.value_or(0);
   }
 }

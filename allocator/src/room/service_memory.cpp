@@ -103,27 +103,30 @@ std::set<int> processes_of(const ServiceScope& scope, std::span<const MeasuredWo
   return processes;
 }
 
-std::int64_t rest_of_processes(const ServiceScope& scope, std::span<const MeasuredWorker> workers) {
-  std::int64_t rest = 0;
+Rest rest_of_processes(const ServiceScope& scope, std::span<const MeasuredWorker> workers) {
+  std::int64_t total = 0;
+  std::int64_t of_workers = 0;
   std::int64_t mapped = 0;
   SharedFiles files;
   for (const int process : processes_of(scope, workers)) {
     const ProcessMemory memory = read_rollup(folder_of(scope, process));
     add_shared_files(folder_of(scope, process), files);
-    rest += memory.own_anonymous;
+    total += memory.own_anonymous;
     mapped += memory.own_shared;
     const auto worker = std::ranges::find(workers, process, &MeasuredWorker::process);
     if (worker == workers.end() || memory.anonymous == 0) continue;
-    rest -= static_cast<std::int64_t>(worker->published_bytes.value_or(memory.anonymous));
+    of_workers += static_cast<std::int64_t>(worker->published_bytes.value_or(memory.anonymous));
   }
   std::int64_t open = 0;
   for (const auto& [inode, bytes] : files) open += bytes;
-  return rest + std::max(mapped, open);  // LibTorch keeps open the files that it maps.
+  total += std::max(mapped, open);  // LibTorch keeps open the files that it maps.
+  return {total - of_workers, static_cast<std::uint64_t>(total)};
 }
 
 }  // namespace
 
 Rest measure_rest(const ServiceScope& scope, std::span<const MeasuredWorker> workers) {
+  if (!scope.cgroup) return rest_of_processes(scope, workers);
   const auto of_workers = [&] {
     std::int64_t sum = 0;
     for (const MeasuredWorker& worker : workers) {
@@ -134,11 +137,10 @@ Rest measure_rest(const ServiceScope& scope, std::span<const MeasuredWorker> wor
   };
   // The workers may change meanwhile. Their smaller size errs on the safe side.
   const std::int64_t before = of_workers();
-  const std::optional<Charge> all = scope.cgroup ? charge_of(*scope.cgroup) : std::nullopt;
-  const std::int64_t rest = all ? 0 : rest_of_processes(scope, workers);
-  const std::int64_t least = std::min(before, of_workers());
-  if (!all) return {rest, static_cast<std::uint64_t>(std::max<std::int64_t>(rest + least, 0))};
-  return {static_cast<std::int64_t>(all->bytes) - least, all->bytes, all->dirty_bytes};
+  const std::optional<Charge> all = charge_of(*scope.cgroup);
+  if (!all) return rest_of_processes(scope, workers);
+  return {static_cast<std::int64_t>(all->bytes) - std::min(before, of_workers()), all->bytes,
+          all->dirty_bytes};
 }
 
 }  // namespace memplan::detail

@@ -41,6 +41,13 @@ ModelState::ModelState(Runtime& runtime, Options options, Host host)
   warn_about_limit();
 }
 
+ModelState::~ModelState() {
+  try {
+    runtime().models.reports.note_end(reporter_.label(), stats());
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): only a report is out of date.
+  }
+}
+
 std::shared_ptr<ModelState> ModelState::make(Runtime& runtime, Options options, Host host) {
   const std::shared_ptr<ModelState> model(
       new ModelState(runtime, std::move(options), std::move(host)));

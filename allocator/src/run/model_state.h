@@ -33,7 +33,7 @@ class ModelState final : public RunOwner,
   /// Takes resolved options.
   static std::shared_ptr<ModelState> make(Runtime& runtime, Options options, Host host);
 
-  ~ModelState() override { runtime().models.reports.note_end(reporter_.label(), stats()); }
+  ~ModelState() override;
 
   /// Null if no run can be opened.
   std::shared_ptr<RunState> open(RunShape shape) noexcept;
