@@ -22,6 +22,8 @@ from fastapi.responses import JSONResponse
 from PIL import Image
 
 MAX_UPLOAD_BYTES = 100 << 20
+# memplan cannot stop the decoder, so bound it. Pillow refuses twice this many pixels.
+Image.MAX_IMAGE_PIXELS = 10_000_000
 
 name = os.environ.get("MODEL", "facebook/detr-resnet-50")
 processor = transformers.AutoImageProcessor.from_pretrained(name)

@@ -67,7 +67,8 @@ def test_scores_that_are_enlarged_in_numpy_are_stopped_or_spilled():
         try:
             enlarge()
         except MemoryError as error:
-            assert (error.reason, "With spill" in error.__notes__[-1]) == ("too_large", True)
+            assert (error.reason, "With spill" in str(error)) == ("too_large", True)
+            assert isinstance(error, memplan.MemoryLimitError)
         else:
             raise AssertionError("it was served")
         memory = memplan.ModelMemory(memory_limit=limit, spill="1G")

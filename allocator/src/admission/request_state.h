@@ -40,7 +40,7 @@ class RequestState : public Permit {
 
   // What follows in brackets tells kinds of call apart, and means nothing to a reader.
   std::string_view name() const final {
-    return name_.empty() ? account()->limits.name
+    return name_.empty() ? account()->limits.model_name
                          : std::string_view(name_).substr(0, name_.find('('));
   }
   const RequestSizes* sizes() const final { return &sizes_; }

@@ -199,9 +199,9 @@ Reports::Found Reports::collect(const std::string& exec_folder) {
   for (const auto& [slot, files] : by_slot) {
     for (const auto& [made_at, file] : files) {
       const auto& [pid, path] = file;
-      const std::optional<int> holder = slot == slot_ ? std::nullopt : folder_->holder_of(slot);
-      const bool is_live = path == path_ || (made_at == files.rbegin()->first && holder &&
-                                             (holder == pid || holder == 0));
+      const int holder = slot == slot_ ? -1 : folder_->holder_of(slot).value_or(-1);
+      const bool is_live =
+          path == path_ || (made_at == files.rbegin()->first && (holder == pid || holder == 0));
       std::optional<Report> report;
       for (int reads = 0; reads < (is_live ? max_reads : 1) && !report; ++reads) try {
           report = read(path);

@@ -48,7 +48,7 @@ std::string inode_name_of(const std::filesystem::path& path) {
 }  // namespace
 
 Limits::Limits(const Options& options, System& system)
-    : max_wait(options.max_wait_seconds), log(options), name(name_in(options)) {
+    : max_wait(options.max_wait_seconds), log(options), model_name(name_in(options)) {
   if (!options.enabled) return;
   if (!(options.max_wait_seconds >= 0)) {
     throw Error("max_wait_seconds is " + std::to_string(options.max_wait_seconds) +

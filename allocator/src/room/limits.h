@@ -41,7 +41,7 @@ struct Limits {
   std::optional<std::uint64_t> kernel_cache;
   bool takes_stored_kernel_cache = false;  ///< For "auto".
   Log log;
-  std::string name;
+  std::string model_name;
 
  private:
   void find_service(const std::string& name, const Container& container);

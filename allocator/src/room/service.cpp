@@ -1,5 +1,6 @@
 #include "room/service.h"
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <bit>
@@ -41,9 +42,9 @@ void Service::check() {
   read();
   for (std::size_t slot = 0; slot < others_.size(); ++slot) {
     Worker& worker = others_[slot];
-    const auto holder = slot != slot_ ? folder_.holder_of(slot) : std::nullopt;
-    worker.is_alive &= holder.has_value();
-    worker.process = holder.value_or(0);
+    const int holder = slot != slot_ ? folder_.holder_of(slot).value_or(-1) : -1;
+    worker.is_alive &= holder >= 0;
+    worker.process = std::max(holder, 0);
   }
 }
 

@@ -23,6 +23,10 @@ class MemoryLimitError(_OutOfMemoryError):
             _, self.reason, self.needed_bytes, self.available_bytes = found
 
 
+class ArrayLimitError(MemoryLimitError, MemoryError):
+    """What a request makes of NumPy's MemoryError, which has no way to say why."""
+
+
 def _drop_frames(error: BaseException) -> None:
     """They hold the refused work's tensors, whose room the next request needs."""
     first = error.__traceback__
@@ -37,15 +41,12 @@ def _drop_frames(error: BaseException) -> None:
 
 
 def raise_if_refusal(error: BaseException) -> None:
-    """Gives its own type back to a refusal that TorchScript or AOTInductor has passed on."""
+    """Gives its own type back to a refusal that TorchScript, AOTInductor or NumPy passed on."""
     if isinstance(error, MemoryLimitError):
         _drop_frames(error)
     elif isinstance(error, MemoryError) and (found := native.latest_refusal()):
-        if hasattr(error, "reason"):
-            return
-        _drop_frames(error)  # It is NumPy's, which has no way to say why.
-        vars(error).update(reason=found[1], needed_bytes=found[2], available_bytes=found[3])
-        vars(error).setdefault("__notes__", []).append(found[0].decode(errors="replace"))
+        _drop_frames(error)
+        raise ArrayLimitError(found[0].decode(errors="replace")) from None
     elif type(error) is RuntimeError and (
         found := native.refusal_in(str(error).encode(errors="replace"))
     ):
