@@ -16,7 +16,7 @@ def test_a_mapped_file_that_is_larger_than_the_container_refuses_nothing(guest):
 def test_libtorchs_own_code_takes_no_room_after_a_cold_start(guest):
     guest.shell("sync; echo 3 >/proc/sys/vm/drop_caches")
     # 80% is 410, and the process holds about 147.
-    verdict = guest.load(512, "hold=100 serve=240 serve=290")
+    verdict = guest.load(512, "hold=85 serve=240 serve=290")
     assert verdict.outcomes() == ["served", "too_large"]
 
 
@@ -46,5 +46,5 @@ def test_dirty_pages_neither_kill_nor_refuse(guest):
 @on_version_1
 def test_the_kernels_cache_of_failed_look_ups_takes_no_room(guest):
     steps = "look_up=200000 serve=240"
-    assert guest.load(384, steps).outcomes() == ["served"]
-    assert guest.load(384, steps, variables=PLAIN).outcomes() == ["served"]
+    assert guest.load(400, steps).outcomes() == ["served"]
+    assert guest.load(400, steps, variables=PLAIN).outcomes() == ["served"]

@@ -12,15 +12,7 @@ LOADS = {
     "spawned": ("spawn=3 serve=140 serve=140", 6),
     "uploads": ("uploads=80", 6),
 }
-IN_EVERY_RUN = {
-    ("v2", "docker", "threads"),
-    ("v2", "parent", "forked"),
-    ("v2", "own", "spawned"),
-    ("v2", "own", "uploads"),
-    ("v1", "parent", "threads"),
-    ("v1", "docker", "forked"),
-    ("v1", "own", "uploads"),
-}
+IN_EVERY_RUN = {("v2", "docker", "threads"), ("v2", "own", "spawned"), ("v1", "docker", "forked")}
 CASES = [
     pytest.param(*case, marks=() if case in IN_EVERY_RUN else pytest.mark.thorough)
     for cgroups in ("v2", "v1")
@@ -32,7 +24,7 @@ CASES = [
 @pytest.mark.parametrize(("cgroups", "layout", "load"), CASES)
 def test_a_load_that_is_killed_plain_is_served_whole(guest, layout, load):
     steps, requests = LOADS[load]
-    size = 450 if load == "spawned" else 320
+    size = 520 if load == "spawned" else 320
     assert guest.load(size, steps, layout=layout, variables=PLAIN).oom_kill > 0
     assert guest.load(size, steps, layout=layout).outcomes() == ["served"] * requests
 

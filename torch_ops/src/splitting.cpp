@@ -1,6 +1,7 @@
 #include "memplan/splitting.h"
 
 #include <ATen/CPUGeneratorImpl.h>
+#include <ATen/core/function_schema.h>
 #include <ATen/record_function.h>
 #include <c10/core/GradMode.h>
 

@@ -17,6 +17,8 @@ constexpr std::uint64_t leeway_share = 16;
 constexpr Seconds check_interval{0.02};
 // A measurement stands for this long. The service's is repeated as often, if that costs little.
 constexpr Seconds measuring_interval{0.1};
+// A change of the container's limit is followed this soon, whatever that costs.
+constexpr Seconds cgroup_interval{0.5};
 // Measuring takes at most one part in this many of a core: as a rule, and when it is done closely.
 constexpr double measuring_share = 100;
 constexpr double close_measuring_share = 4;
@@ -227,7 +229,8 @@ void Room::check_service(Lock& lock, bool must_measure) {
   pool_.set_memory_bytes(size);
   const Seconds cost = system_.cpu_time_of(system_.thread_id()) - cpu_time;
   lock.lock();
-  next_rest_ = now + std::max(measuring_interval, measuring_share * cost);
+  const Seconds longest = limits.cgroup_in(container) ? cgroup_interval : Seconds::max();
+  next_rest_ = now + std::clamp(measuring_share * cost, measuring_interval, longest);
   dirty_ = rest.dirty_bytes;
   service_bytes_ = rest.total_bytes;
   service_peak_ = std::max(service_peak_, service_bytes_);

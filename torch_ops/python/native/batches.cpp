@@ -71,8 +71,8 @@ class PythonCall final : public detail::SplitCall {
 };
 
 // `make_call` gives a tuple and a dict, which must live for as long as their capsule is read.
-auto inputs_from(auto make_call) {
-  return [make_call, call = Call()](const auto& from) mutable {
+auto inputs_from(const auto& make_call) {
+  return [&make_call, call = Call()](const auto& from) mutable {
     call = make_call(from).template cast<Call>();
     return std::vector<c10::IValue>{as_inputs(call.first, call.second)};
   };
