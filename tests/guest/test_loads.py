@@ -12,7 +12,7 @@ LOADS = {
     "spawned": ("spawn=3 serve=140 serve=140", 6),
     "uploads": ("uploads=80", 6),
 }
-IN_EVERY_RUN = {("v2", "docker", "threads"), ("v2", "own", "spawned"), ("v1", "docker", "forked")}
+IN_EVERY_RUN = {("v2", "docker", "threads"), ("v2", "own", "spawned")}
 CASES = [
     pytest.param(*case, marks=() if case in IN_EVERY_RUN else pytest.mark.thorough)
     for cgroups in ("v2", "v1")

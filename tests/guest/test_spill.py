@@ -3,7 +3,8 @@
 import pytest
 from conftest import PLAIN
 
-pytestmark = pytest.mark.parametrize("cgroups", ["v2", "v1"])
+# Each page fault on a file is slow under emulation, so these take minutes.
+pytestmark = [pytest.mark.thorough, pytest.mark.parametrize("cgroups", ["v2", "v1"])]
 
 CONTAINER, LAYER = 180, 240  # Three layers are live together.
 SPILL = {"MEMPLAN_SPILL": "2G"}
@@ -33,7 +34,6 @@ def test_a_job_that_is_killed_plain_finishes_with_the_same_bits(guest):
     assert digest_of(layers(guest, "spill", SPILL)) == expected
 
 
-@pytest.mark.thorough
 def test_beside_mapped_files_and_swap(guest):
     """Either may be killed. Only the guest's own swap is switched on."""
     spilled = digest_of(layers(guest, "spill", SPILL))
