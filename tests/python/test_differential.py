@@ -99,8 +99,6 @@ def outcome(function, *arguments):
     torch.default_generator.manual_seed(0)
     try:
         return function(*arguments)
-    except (AttributeError, RuntimeError, TypeError):  # These depend on where a misuse shows.
-        return RuntimeError
     except Exception as error:
         return type(error)
 

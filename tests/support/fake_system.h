@@ -169,6 +169,9 @@ class FakeSystem final : public detail::System {
     return fails(writes) ? EIO : real_.write_out(at, size);
   }
 
+  void set_read_ahead(std::byte* at, std::uint64_t size, bool is_on) override {
+    real_.set_read_ahead(at, size, is_on);
+  }
   void prefer_small_pages(std::byte* at, std::uint64_t size) override { advise(at, size, small); }
   void prefer_huge_pages(std::byte* at, std::uint64_t size) override { advise(at, size, huge); }
   bool move_to_huge_pages(std::byte* at, std::uint64_t size) override {

@@ -657,6 +657,17 @@ void Gate::adopt(Permit* permit, const void* key, std::uint64_t size) noexcept {
   Grant(*this, permit, size).keep(key, true);
 }
 
+// False if there is no memory to note it in.
+bool Gate::hold(const void* key, const Holdings::Holding& holding) noexcept try {
+  release(key, 0);  // Another thread may have freed a block just before it was adopted.
+  Holdings::Holding& added = holdings_.by_key[key] = holding;
+  if (added.request != nullptr) static_cast<Permit*>(added.request)->holdings_.push_back(added);
+  has_holdings_.store(true, std::memory_order_relaxed);
+  return true;
+} catch (const std::bad_alloc&) {
+  return false;
+}
+
 void Gate::release(const void* key, std::uint64_t size) {
   const auto found = holdings_.by_key.find(key);
   if (found == holdings_.by_key.end() || found->second.size <= size) return;

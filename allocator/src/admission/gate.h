@@ -155,6 +155,7 @@ class Gate {
   std::uint64_t bytes_for_malloc() const;
   std::uint64_t kept_bytes() const;
   bool is_alone(const Permit& permit) const;
+  bool hold(const void* key, const Holdings::Holding& holding) noexcept;
   void release(const void* key, std::uint64_t size);
 
   Seconds note_work(WorkingThread& thread);
@@ -163,7 +164,7 @@ class Gate {
   void look_for_exhaustion(Seconds since);
   Seconds time_to_next_watch(Seconds now) const;
   void wake_watch_if_late(Lock& lock);
-  bool counts_loose_tensors(const Account& account) const;
+  const Account* first_with_limit() const;
 
   System& system_;
   // Relaxed: they publish no data.

@@ -36,21 +36,21 @@ void Gate::describe(const Account& account, Stats& stats) {
   Lock lock(mutex_);
   if (has_limit()) room_.meter.glance(lock);
   account.totals.add_to(stats);
-  if (counts_loose_tensors(account)) loose_totals_.add_to(stats);
+  if (&account == first_with_limit()) loose_totals_.add_to(stats);
   room_.describe(stats);
 }
 
-// They belong to no model, so they count for the first that has a limit.
-bool Gate::counts_loose_tensors(const Account& account) const {
+// What belongs to no model, such as a tensor outside requests, counts for this one.
+const Account* Gate::first_with_limit() const {
   const auto first = std::ranges::find_if(
       accounts_, [](const Account* each) { return each->limits.memory_bytes.has_value(); });
-  return first != accounts_.end() && *first == &account;
+  return first != accounts_.end() ? *first : nullptr;
 }
 
 std::optional<Shortfall> Gate::shortfall(const Account& account) {
   const Seconds now = system_.now();
   const std::lock_guard guard(mutex_);
-  const bool is_own = account.totals.shortfall.is_notable(now) || !counts_loose_tensors(account);
+  const bool is_own = account.totals.shortfall.is_notable(now) || &account != first_with_limit();
   Shortfall found = (is_own ? account.totals : loose_totals_).shortfall;
   // All models give one figure.
   for (const Account* other : accounts_) found.take_need_of(other->totals.shortfall, now);
@@ -72,7 +72,7 @@ std::optional<std::filesystem::path> Gate::service_folder() {
 Distributions Gate::distributions(const Account& account) {
   const std::lock_guard guard(mutex_);
   Distributions all = account.totals.distributions;
-  if (!counts_loose_tensors(account)) return all;
+  if (&account != first_with_limit()) return all;
   std::ranges::transform(all.refusals, loose_totals_.distributions.refusals, all.refusals.begin(),
                          std::plus());
   return all;
@@ -80,9 +80,7 @@ Distributions Gate::distributions(const Account& account) {
 
 Log Gate::log() {
   const std::lock_guard guard(mutex_);
-  const auto first = std::ranges::find_if(
-      accounts_, [&](const Account* one) { return counts_loose_tensors(*one); });
-  return first != accounts_.end() ? (*first)->limits.log : Log({});
+  return first_with_limit() != nullptr ? first_with_limit()->limits.log : Log({});
 }
 
 void Gate::summarise(const Permit& permit, std::string_view state, RequestSummary& summary) const {

@@ -60,14 +60,7 @@ Grant Gate::spill_for(Lock& lock, Waiter& waiter) {
   waiter.is_for_disk = grant.spilled_ == nullptr && others_spill();
   if (grant.spilled_ == nullptr || !permit.is_open()) return grant;
   permit.has_spilled_ = true;
-  try {
-    Holdings::Holding& holding = holdings_.by_key[grant.spilled_];
-    holding = {{}, waiter.size, &permit, false, true};
-    permit.holdings_.push_back(holding);
-    permit.spilled += waiter.size;
-    has_holdings_.store(true, std::memory_order_relaxed);
-  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): its kind learns too little.
-  }
+  if (hold(grant.spilled_, {{}, waiter.size, &permit, false, true})) permit.spilled += waiter.size;
   note_granted(&permit, 0);
   set_ceiling();
   return grant;

@@ -37,18 +37,10 @@ void Grant::keep(const void* key, bool is_pooled) noexcept {
   const std::lock_guard guard(gate->mutex_);
   gate->room_.meter.note_served(size_);
   Permit* const permit = permit_ != nullptr && permit_->is_open() ? permit_ : nullptr;
-  try {
-    if (key != nullptr) {
-      gate->release(key, 0);  // Another thread may have freed a block just before it was adopted.
-      Holdings::Holding& holding = gate->holdings_.by_key[key] = {{}, size_, permit, is_pooled};
-      if (permit != nullptr) permit->holdings_.push_back(holding);
-      if (!is_pooled) gate->room_.meter.unpooled_bytes.fetch_add(size_, std::memory_order_relaxed);
-      gate->has_holdings_.store(true, std::memory_order_relaxed);
-    }
-  } catch (const std::bad_alloc&) {
-    key = nullptr;  // The pool or the meter still counts it, though for nobody.
-  }
-  if (key == nullptr && permit != nullptr)
+  const bool is_held = key != nullptr && gate->hold(key, {{}, size_, permit, is_pooled});
+  if (is_held && !is_pooled)
+    gate->room_.meter.unpooled_bytes.fetch_add(size_, std::memory_order_relaxed);
+  if (!is_held && permit != nullptr)
     gate->queue_.count_held(*permit, -static_cast<std::int64_t>(size_));
   if (gate->queue_.has_waits()) gate->decide(), gate->set_ceiling();
 }

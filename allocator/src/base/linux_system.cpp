@@ -289,6 +289,10 @@ class LinuxSystem final : public System {
     if (free_mkl_buffers_ != nullptr) free_mkl_buffers_();
   }
 
+  void set_read_ahead(std::byte* at, std::uint64_t size, bool is_on) override {
+    madvise(at, size, is_on ? MADV_NORMAL : MADV_RANDOM);
+  }
+
   void prefer_small_pages(std::byte* at, std::uint64_t size) override {
     madvise(at, size, MADV_NOHUGEPAGE);
   }

@@ -98,6 +98,8 @@ class System {
   virtual int write_out(std::byte* at, std::uint64_t size) = 0;
 
   // Advice: where it is ignored, the pages work all the same.
+  /// Whether a fault on a file's page also reads those around it, as it does at first.
+  virtual void set_read_ahead(std::byte* at, std::uint64_t size, bool is_on) = 0;
   virtual void prefer_small_pages(std::byte* at, std::uint64_t size) = 0;
   virtual void prefer_huge_pages(std::byte* at, std::uint64_t size) = 0;
   /// Also moves what the pages hold. False if that did not happen at once.

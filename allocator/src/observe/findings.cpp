@@ -171,7 +171,7 @@ void diagnose_waits(const Shortfall& shortfall, bool has_gradients, std::vector<
             to_string(shortfall.refusals) + ". The largest needed " +
             (shortfall.needs_more ? "at least " : "") + in_mebibytes(shortfall.demand_bytes) + ".",
         shortfall.needs_more
-            ? "How much it needs is not known yet. If you " + spill +
+            ? std::string(need_is_unknown) + " If you " + spill +
                   ", it finishes, and the finding `spilled` gives the size." + weights
             : ", or " + spill + "." + weights};
     all.push_back(

@@ -32,6 +32,9 @@ std::vector<Diagnosis> diagnose(const Options& options, const Health::Summary& h
 
 Finding finding_of_large_batch(const Health::LargeBatch& batch);
 
+/// The advice starts so where no figure can be given.
+inline constexpr std::string_view need_is_unknown = "How much it needs is not known yet.";
+
 /// Whether one run with this cause settles the matter.
 bool is_conclusive(Cause cause);
 

@@ -10,6 +10,7 @@
 
 #include "base/log.h"
 #include "memplan/error.h"
+#include "observe/findings.h"
 #include "observe/health_json.h"
 
 namespace memplan::detail {
@@ -62,7 +63,7 @@ std::vector<Finding> all_findings_of(const std::vector<Report>& reports) {
   std::map<std::pair<std::string, std::string>, Finding> by_subject;
   const auto add = [&](const std::string& label, Finding finding) {
     const auto weight = [](const Finding& one) {
-      return std::pair(one.advice.find("not known yet") != std::string::npos, one.bytes);
+      return std::pair(one.advice.starts_with(need_is_unknown), one.bytes);
     };
     const bool is_shared = finding.kind == "memory_limit" || finding.kind == "exhausted" ||
                            finding.kind == "outside_requests" || label.empty();

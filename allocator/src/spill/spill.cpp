@@ -12,14 +12,11 @@ namespace {
 
 constexpr auto relaxed = std::memory_order_relaxed;
 
-// Pages are aged in chunks of this size. A write covers at most the second, so that one to a tensor
-// which has died meanwhile ends soon.
-constexpr std::uint64_t chunk_bytes = 2 << 20;
+constexpr std::uint64_t chunk_bytes = CachedChunks::chunk_bytes;
+// So that a write to a tensor which has died meanwhile ends soon.
 constexpr std::uint64_t max_write_bytes = 64 << 20;
 // No thread dirties more than a few chunks in this time.
 constexpr Seconds look_interval{0.005};
-// What evict() returns while another thread is at it.
-constexpr Seconds is_busy{0.001};
 constexpr std::uint64_t copy_bytes = 16 << 20;
 
 }  // namespace
@@ -44,7 +41,8 @@ std::filesystem::path choose_spill_folder(const std::string& given, System& syst
 Spill::Spill(System& system)
     : system_(system),
       thread_(
-          std::in_place, system, [this] { return evict(); }, nullptr),
+          std::in_place, system,
+          [this] { return evict(), has_blocks() ? look_interval : Seconds::max(); }, nullptr),
       mutex_(this, [this] { take_copies_in_child(); }) {
   mutex_.before = [this] { copy_for_child(); };
   mutex_.in_parent = [this] {
@@ -62,8 +60,8 @@ void* Spill::allocate(const std::filesystem::path& folder, std::uint64_t size,
   thread_->start();
   // Nothing can slow an operator down, but the next one waits until the disk has caught up.
   const std::atomic<std::uint32_t> never{0};
-  while (cached_bytes() > cache_budget.load(relaxed) && evict() == is_busy)
-    system_.sleep(never, 0, is_busy);
+  while (cached_bytes() > cache_budget.load(relaxed) && !evict())
+    system_.sleep(never, 0, look_interval / 4);
 
   size = file_bytes(size);
   Lock lock(mutex_);
@@ -77,8 +75,7 @@ void* Spill::allocate(const std::filesystem::path& folder, std::uint64_t size,
       start = system_.map_file(folder, size);
       cause = start == nullptr ? errno : 0;
     }
-    const std::uint64_t chunks = round_up(size, chunk_bytes) / chunk_bytes;
-    if (start != nullptr) blocks_.emplace(start, Block{size, folder, std::vector<Chunk>(chunks)});
+    if (start != nullptr) blocks_.emplace(start, Block{size, folder, CachedChunks(size)});
   } catch (const std::bad_alloc&) {
     if (start != nullptr) system_.unmap_file(std::exchange(start, nullptr), size);
     cause = ENOMEM;
@@ -146,15 +143,18 @@ void Spill::write_out_oldest(Lock& lock, std::uint64_t bytes_to_keep) {
   ++surveys_;
   for (auto& entry : blocks_) {
     Block& block = entry.second;
-    all.reserve(all.size() + block.chunks.size());
+    all.reserve(all.size() + block.cache.chunks().size());
     with_pinned(lock, block, [&] {
-      for (std::uint64_t offset = 0; Chunk& chunk : block.chunks) {
-        const std::uint64_t size = std::min(chunk_bytes, block.size - offset);
-        const std::uint64_t cached = size - system_.unwritten_bytes(entry.first + offset, size);
-        if (cached > std::exchange(chunk.cached_bytes, cached)) chunk.grown_at = surveys_;
-        if (cached > 0) all.push_back({chunk.grown_at, entry.first + offset, cached});
+      const bool was_random = block.cache.is_read_at_random();
+      block.cache.survey(surveys_, [&](std::uint64_t offset, std::uint64_t size) {
+        return size - system_.unwritten_bytes(entry.first + offset, size);
+      });
+      if (block.cache.is_read_at_random() != was_random)
+        system_.set_read_ahead(entry.first, block.size, was_random);
+      for (std::byte* at = entry.first; const auto [cached, grown_at] : block.cache.chunks()) {
+        if (cached > 0) all.push_back({grown_at, at, cached});
         total += cached;
-        offset += size;
+        at += chunk_bytes;
       }
     });
   }
@@ -182,19 +182,18 @@ void Spill::write_out_oldest(Lock& lock, std::uint64_t bytes_to_keep) {
   }
 }
 
-Seconds Spill::evict() noexcept {
+bool Spill::evict() noexcept {
   const std::uint64_t budget = cache_budget.load(relaxed);
-  if (!has_blocks()) return Seconds::max();
-  if (cached_bytes() <= budget - budget / 4) return look_interval;
+  if (!has_blocks() || cached_bytes() <= budget - budget / 4) return true;
   Lock lock(mutex_);
-  if (std::exchange(is_evicting_, true)) return is_busy;
+  if (std::exchange(is_evicting_, true)) return false;
   try {
     write_out_oldest(lock, budget / 2);
   } catch (const std::bad_alloc&) {
     pinned_ = nullptr;
   }
   is_evicting_ = false;
-  return look_interval;
+  return true;
 }
 
 // ---- fork() ----

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/background_thread.h"
-#include "base/range.h"
+#include "spill/cached_chunks.h"
 
 namespace memplan::detail {
 
@@ -35,8 +35,8 @@ class Spill {
   /// False if it is no block of these.
   bool free(void* pointer) noexcept;
 
-  /// Does what is due, and returns the time until more will be.
-  Seconds evict() noexcept;
+  /// Brings the cached pages within the budget. False if another thread is at it.
+  bool evict() noexcept;
   void park() { has_blocks() || thread_->park(); }
 
   // Relaxed: whatever passes a tensor on publishes it.
@@ -47,14 +47,10 @@ class Spill {
   // Some kernels read a little beyond a tensor.
   static constexpr std::uint64_t guard_bytes = 64;
 
-  struct Chunk {
-    std::uint64_t cached_bytes = 0;
-    std::uint64_t grown_at = 0;  // The number of a survey.
-  };
   struct Block {
     std::uint64_t size = 0;
     std::filesystem::path folder;
-    std::vector<Chunk> chunks;  // Only the thread that evicts uses them.
+    CachedChunks cache;         // Only the thread that evicts uses it.
     std::byte* copy = nullptr;  // During fork().
     bool is_dead = false;       // Its free waits until it is not pinned.
   };

@@ -31,6 +31,19 @@ def _is_method(model: Any, name: str) -> bool:
     return callable(method) and not isinstance(method, torch.nn.Module)
 
 
+def _deep_copier_of(model: Any) -> Any:
+    """A model's own method may leave the record out. If it has none, this is missing too."""
+    copy_plainly = find_plain(model, "__deepcopy__")
+
+    def copy_enabled(memo: dict[int, Any]) -> Any:
+        twin, record = copy_plainly(memo), vars(model).get(RECORD)
+        if isinstance(twin, torch.nn.Module) and twin is not model and record is not None:
+            attach(twin, *_SETTINGS(record))
+        return twin
+
+    return copy_enabled
+
+
 def _attributes_for(plain: Any, names: tuple[str, ...]) -> dict[str, Any]:
     def __reduce_ex__(self: Any, protocol: int) -> Any:  # noqa: N807
         """The state may leave the record out, and the pickle names the user's own class."""
@@ -41,16 +54,9 @@ def _attributes_for(plain: Any, names: tuple[str, ...]) -> dict[str, Any]:
         has_state = bool(rest) and rest[0] is not None and not any(rest[3:])
         return _rebuild, (make, arguments, *_SETTINGS(record), has_state), *rest
 
-    def __deepcopy__(self: Any, memo: dict[int, Any]) -> Any:  # noqa: N807
-        """For a class with a method of its own, which may leave the attributes out."""
-        twin, record = find_plain(self, "__deepcopy__")(memo), vars(self).get(RECORD)
-        if isinstance(twin, torch.nn.Module) and twin is not self and record is not None:
-            attach(twin, *_SETTINGS(record))
-        return twin
-
     attributes: dict[str, Any] = {name: PlannedAttribute(plain, name) for name in names}
     if hasattr(plain, "__deepcopy__") or issubclass(plain, torch.jit.ScriptModule):
-        attributes["__deepcopy__"] = __deepcopy__
+        attributes["__deepcopy__"] = property(_deep_copier_of)
     return attributes | {"__reduce_ex__": __reduce_ex__}
 
 
