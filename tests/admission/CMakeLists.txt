@@ -1,6 +1,6 @@
 memplan_add_test(admission_test
-  SOURCES history_test.cpp limit_test.cpp request_test.cpp service_test.cpp spill_test.cpp
-    turns_test.cpp
+  SOURCES cached_chunks_test.cpp history_test.cpp limit_test.cpp request_test.cpp service_test.cpp
+    spill_test.cpp turns_test.cpp
   LIBRARIES memplan_layer_run)
 target_compile_definitions(admission_test PRIVATE MEMPLAN_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
 

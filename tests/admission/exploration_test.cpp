@@ -45,6 +45,7 @@ enum class Mishap : std::uint8_t {
   cancellation,  ///< The last request may give up any wait.
   dependence,    ///< The first, once it holds something, does nothing until the second has ended.
   kept_tensor,   ///< The program holds a tensor outside requests, and may free it.
+  spill,         ///< Files take what would be refused. The disk has room for one request.
 };
 
 struct Case {
@@ -94,7 +95,7 @@ class World {
       const auto asked_later = std::ranges::count_if(clients_, [&](const Client& other) {
         return one.is_waiting() && other.is_waiting() && other.asked > one.asked;
       });
-      const std::array<std::uint64_t, 13> fields = {one.step,
+      const std::array<std::uint64_t, 16> fields = {one.step,
                                                     one.held,
                                                     one.level,
                                                     one.arrival,
@@ -103,6 +104,9 @@ class World {
                                                     one.is_explorer,
                                                     one.is_idle,
                                                     one.is_forced,
+                                                    one.is_spilling,
+                                                    one.spilled,
+                                                    one.wait.is_for_disk,
                                                     one.has_overtaken,
                                                     one.moved_at == now_,
                                                     one.arrived_at == now_,
@@ -137,7 +141,8 @@ class World {
     return {.room = room - std::min(sum_of(&Client::heap), room),
             .used = queue_.totals().held + kept_,
             .leeway = 0,
-            .may_return = sum_of(&Client::heap)};
+            .may_return = sum_of(&Client::heap),
+            .may_spill = case_.mishap == Mishap::spill};
   }
   const Client* first_in_line() const {
     const Client* first = nullptr;
@@ -159,8 +164,19 @@ class World {
 
   void ask(Client& client, std::uint64_t size) {
     client.wait.size = size;
+    client.wait.is_for_disk = client.is_spilling && size > 0;
     client.asked = ++questions_;
     queue_.add(client.wait, now_);
+  }
+
+  // As the gate does, it waits for the disk only while another request is spilling.
+  void spill(Client& client, std::uint64_t size) {
+    const auto spills = [&](const Client& one) {
+      return &one != &client && one.is_open() && one.is_spilling && one.is_active();
+    };
+    if (client.spilled == 0 && std::ranges::any_of(clients_, spills)) return ask(client, size);
+    client.spilled += size;
+    expect(sum_of(&Client::spilled) == client.spilled, "two requests have the disk");
   }
 
   void step(Client& client) {
@@ -173,6 +189,7 @@ class World {
     if (client.step == 2) return void(client.heap = client.script.heap);
     const std::uint64_t size = client.step <= 4 ? client.script.tensors[client.step - 3] : 0;
     if (size == 0) return end(client, true);
+    if (client.is_spilling) return spill(client, size);
     if (queue_.try_take(client, size, supply())) return;
     const bool all_are_right = std::ranges::all_of(case_.requests, [](const Script& script) {
       return script.demand.bytes + script.heap == script.need();
@@ -184,7 +201,7 @@ class World {
 
   void end(Client& client, bool completed) {
     if (client.is_open()) queue_.leave(client, completed, now_);
-    client.heap = 0;
+    client.heap = client.spilled = 0;
     client.has_ended = true;
   }
 
@@ -196,15 +213,20 @@ class World {
     end(clients_[2], false);
   }
 
-  // Promise 6. Requests with low estimates can hold so much that one of them has to give way.
+  // Requests with low estimates can hold so much that one of them has to give way.
+  bool may_deadlock() const {
+    return std::ranges::any_of(case_.requests, &Script::is_underestimated);
+  }
+
+  // Promise 6.
   void note_refusal(Client& client) {
-    const bool may_deadlock = std::ranges::any_of(case_.requests, &Script::is_underestimated);
-    expect(client.script.need() > room || may_deadlock || !is_orderly(),
+    expect(!supply().may_spill, "it could spill, and is refused");
+    expect(client.script.need() > room || may_deadlock() || !is_orderly(),
            "it fits alone, and is refused");
     expect(!is_orderly() || !client.is_open() || supply().used + client.wait.size > supply().room,
            "a tensor that fits is refused");
     const bool is_at_once = now_ < client.arrived_at + Queue::stall;
-    expect(!is_at_once || client.script.need() > room || may_deadlock ||
+    expect(!is_at_once || client.script.need() > room || may_deadlock() ||
                case_.mishap == Mishap::dependence,
            "it is refused before a stall");
     end(client, false);
@@ -222,7 +244,9 @@ class World {
       if (wait == nullptr) return;
       auto& client = static_cast<Client&>(*wait->reservation);
       if (wait->answer == Answer::ask_again) {
-        ask(client, 0);
+        expect(!client.is_spilling || client.script.need() > room || may_deadlock(),
+               "it fits alone, and spills");
+        client.is_open() ? spill(client, wait->size) : ask(client, 0);
       } else if (wait->answer != Answer::granted) {
         note_refusal(client);
         is_final = false;
@@ -312,7 +336,7 @@ TEST_P(Exploration, TheLimitHoldsNothingWaitsForEverAndWhatFitsAloneIsServed) {
 
 INSTANTIATE_TEST_SUITE_P(Each, Exploration,
                          testing::Values(Mishap::none, Mishap::two_kinds, Mishap::cancellation,
-                                         Mishap::dependence, Mishap::kept_tensor));
+                                         Mishap::dependence, Mishap::kept_tensor, Mishap::spill));
 
 }  // namespace
 }  // namespace memplan::test

@@ -28,6 +28,7 @@ class Simulation {
     /// that have part of the room or the explorer for a while.
     bool has_mishaps = true;
     bool underestimates = false;
+    bool spills = false;  ///< Sometimes beside another worker that does.
   };
 
   explicit Simulation(Settings settings) : settings_(settings), random_(settings.seed) {
@@ -58,7 +59,8 @@ class Simulation {
   std::uint64_t most_held = 0;
   std::uint64_t waits_after_start = 0;
   std::uint64_t overtakings = 0;
-  std::map<Wait::Answer, std::uint64_t> refusals;  ///< Of those that fit alone.
+  std::uint64_t spilled_tensors = 0;
+  std::map<Wait::Answer, std::uint64_t> refusals;  ///< Of those that fit alone, or could spill.
   Seconds longest_first_in_line{0};
 
  private:
@@ -94,7 +96,9 @@ class Simulation {
             .leeway = leeway,
             .may_return = heap_ + elsewhere_,
             .will_grow = elsewhere_ > 0,
-            .may_explore = elsewhere_ == 0};
+            .may_explore = elsewhere_ == 0,
+            .may_spill = settings_.spills,
+            .others_spill = settings_.spills && elsewhere_ > 0};
   }
 
   void arrive(Client& client) {
@@ -144,13 +148,15 @@ class Simulation {
     }
     if (request.step > request.steps) return ++served, end(request, true);
     const std::uint64_t size = std::max<std::uint64_t>(request.need / request.steps, 1);
+    request.wait.is_for_disk = request.is_spilling;
+    if (request.is_spilling) return ask(request, size);
     if (queue_.try_take(request, size, supply())) return later(client, moment());
     ++waits_after_start;
     ask(request, size);
   }
 
   void refuse(Request& request) {
-    if (request.need <= largest_that_fits) ++refusals[request.wait.answer];
+    if (request.need <= largest_that_fits || settings_.spills) ++refusals[request.wait.answer];
     end(request, false);
   }
 
@@ -182,8 +188,11 @@ class Simulation {
       Wait* const wait = queue_.decide(given, now_);
       if (wait == nullptr) return;
       auto& request = static_cast<Request&>(*wait->reservation);
-      if (wait->answer == Wait::Answer::ask_again) {
-        if (request.need <= limit)
+      if (wait->answer == Wait::Answer::ask_again && request.is_open()) {
+        ++spilled_tensors;
+        later(*request.client, moment());
+      } else if (wait->answer == Wait::Answer::ask_again) {
+        if (request.need <= limit && !request.is_spilling)
           request.demand.is_unknown = false, request.demand.bytes = request.need;
         ask(request, 0);
       } else if (wait->answer == Wait::Answer::granted) {

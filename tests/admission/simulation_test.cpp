@@ -40,6 +40,12 @@ TEST_P(Simulated, LowEstimatesSeldomCostARefusal) {
   EXPECT_LT(expect_promises_kept(simulation), arrivals / 2000);
 }
 
+TEST_P(Simulated, WithSpillOnlyADeadlineRefuses) {
+  Simulation simulation({.seed = GetParam(), .underestimates = true, .spills = true});
+  EXPECT_EQ(expect_promises_kept(simulation), 0);
+  EXPECT_GT(simulation.spilled_tensors, 0);
+}
+
 INSTANTIATE_TEST_SUITE_P(Seeds, Simulated, testing::Values(1, 2, 3, 4));
 
 }  // namespace

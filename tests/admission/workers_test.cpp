@@ -144,6 +144,30 @@ TEST_F(Workers, ALargeRequestWaitsForAnothersAndThenForItsFreePages) {
   EXPECT_EQ(status_of(waiter), 0);
 }
 
+// A forked worker's destructors copy the pages that it shared, which may outlast a stall.
+TEST_F(Workers, OneThatIsAtWorkOnItsExitIsWaitedFor) {
+  const pid_t staying = start([this](detail::ModelState& model) {
+    const pid_t leaving = fork();
+    if (leaving == 0) {
+      serve_megabytes(model, 1);
+      shared.stage = 1;
+      until([&] { return shared.stage == 2; });
+      model.runtime().gate.leave_service();
+      const std::vector<char> copies(100 * mb, 1);
+      shared.stage = 3;
+      const auto end = std::chrono::steady_clock::now() + 1.5 * detail::Queue::stall;
+      while (std::chrono::steady_clock::now() < end) continue;
+      _exit(copies.back());
+    }
+    until([&] { return shared.stage == 1; });
+    serve_megabytes(model, 1);
+    shared.stage = 2;
+    until([&] { return shared.stage == 3 && model.stats().service_bytes > 100 * mb; });
+    return serve_megabytes(model, 100) && waitpid(leaving, nullptr, 0) == leaving;
+  });
+  EXPECT_EQ(status_of(staying), 0);
+}
+
 TEST_F(Workers, OneThatIsStoppedKeepsOnlyWhatItHolds) {
   const pid_t stopped = start([this](detail::ModelState& model) {
     const auto alone = model.make_request("first", {.are_given = true});

@@ -29,17 +29,14 @@ def digest_of(verdict):
 
 
 def test_a_job_that_is_killed_plain_finishes_with_the_same_bits(guest):
+    """Mapped files and swap are its peers, and may be killed. The swap is the guest's own."""
     assert layers(guest, "plain", PLAIN).oom_kill > 0
     expected = digest_of(layers(guest, "no limit", PLAIN, container=2000))
     assert digest_of(layers(guest, "spill", SPILL)) == expected
 
-
-def test_beside_mapped_files_and_swap(guest):
-    """Either may be killed. Only the guest's own swap is switched on."""
-    spilled = digest_of(layers(guest, "spill", SPILL))
     mapped = layers(guest, "mapped files", PLAIN, "mapped_layers")
     guest.shell(f"fallocate -l 1G {SWAP}; /run/busybox mkswap {SWAP}; /run/busybox swapon {SWAP}")
     swapped = layers(guest, "swap", PLAIN)
     guest.shell(f"/run/busybox swapoff {SWAP}; rm {SWAP}")
     for peer in mapped, swapped:
-        assert peer.oom_kill > 0 or digest_of(peer) == spilled
+        assert peer.oom_kill > 0 or digest_of(peer) == expected

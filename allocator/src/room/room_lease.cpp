@@ -58,6 +58,7 @@ void RoomLease::look(const Needs& needs, Seconds now) {
     if (its.for_first > 0 && (!sum.first || its.first_since < sum.first->needs.first_since))
       sum.first = record;
   }
+  if (service.one_is_exiting()) sum.moved_at = now;
   others_ = sum;
   if (is_current()) service_outside_ = static_cast<std::int64_t>(own.outside + sum.outside) + rest_;
 

@@ -28,6 +28,14 @@ std::uint64_t checksum_of(const WorkerRecord& record) {
   return hash;
 }
 
+// Zero once it has gone.
+std::int64_t cpu_time_of_process(int process) {
+  clockid_t clock = 0;
+  timespec time{};
+  if (clock_getcpuclockid(process, &clock) == 0) clock_gettime(clock, &time);
+  return time.tv_sec * 1'000'000'000 + time.tv_nsec;
+}
+
 }  // namespace
 
 void Service::check() {
@@ -44,7 +52,14 @@ void Service::check() {
     Worker& worker = others_[slot];
     const int holder = slot != slot_ ? folder_.holder_of(slot).value_or(-1) : -1;
     worker.is_alive &= holder >= 0;
+    if (worker.process > 0 && worker.record.needs.is_exiting) exiting_.try_emplace(worker.process);
     worker.process = std::max(holder, 0);
+  }
+  one_is_exiting_ = false;
+  for (auto one = exiting_.begin(); one != exiting_.end();) {
+    const std::int64_t time = cpu_time_of_process(one->first);
+    one_is_exiting_ |= time > std::exchange(one->second, time);
+    one = time == 0 ? exiting_.erase(one) : std::next(one);
   }
 }
 
@@ -83,7 +98,8 @@ void Service::read() {
 }
 
 void Service::leave() noexcept {
-  has_left_ = true;
+  has_left_ = published_.needs.is_exiting = true;
+  publish(published_, published_.heartbeat);
   slot_.reset();
   folder_.leave();
 }

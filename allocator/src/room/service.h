@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -52,6 +53,9 @@ class Service {
   void read();
   /// By slot, where this process's own is not alive.
   const std::vector<Worker>& others() const { return others_; }
+  /// Whether a process that is exiting used a core between the last two checks. All that it holds
+  /// will come back.
+  bool one_is_exiting() const { return one_is_exiting_; }
   bool has_slot() const { return slot_.has_value(); }
 
   /// A child of fork() has the parent's file, and none of its locks.
@@ -65,6 +69,8 @@ class Service {
   WorkerRecord published_;
   std::vector<WorkerRecord> buffer_{16};
   std::vector<Worker> others_;
+  std::map<int, std::int64_t> exiting_;  // The CPU time of each process, in nanoseconds.
+  bool one_is_exiting_ = false;
 };
 
 }  // namespace memplan::detail

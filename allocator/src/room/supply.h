@@ -46,7 +46,8 @@ struct Needs {
   bool has_explorer = false;
   bool wants_explorer = false;
   bool is_spilling = false;
-  std::array<bool, 3> padding{};  ///< So that every byte has a value.
+  bool is_exiting = false;
+  std::array<bool, 2> padding{};  ///< So that every byte has a value.
 };
 
 }  // namespace memplan::detail

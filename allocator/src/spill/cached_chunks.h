@@ -9,9 +9,12 @@
 
 namespace memplan::detail {
 
-/// Which parts of one spilled tensor are in the kernel's cache, and since when. From the order in
-/// which they come in, it tells whether the tensor is swept, or read at random. Then reading ahead
-/// would fetch a hundred pages for each that is used.
+/// Which parts of one spilled tensor are in the kernel's cache, and since when.
+///
+/// It also decides whether the kernel should read ahead. A sweep needs that. But where rows are
+/// read at random, it fetches hundreds of pages for each that is used, and looks like a sweep. So
+/// once a tensor has come in several times over, read-ahead is switched off. The pages that come in
+/// then show which of the two it is.
 class CachedChunks {
  public:
   static constexpr std::uint64_t chunk_bytes = 2 << 20;
@@ -19,37 +22,44 @@ class CachedChunks {
   struct Chunk {
     std::uint64_t cached_bytes = 0;
     std::uint64_t grown_at = 0;  ///< The number of a survey.
+    bool has_head = false;       ///< All of its first pages are cached.
   };
 
   explicit CachedChunks(std::uint64_t size)
-      : size_(size), chunks_(round_up(size, chunk_bytes) / chunk_bytes) {}
+      : size_(size), chunks_(round_up(size, chunk_bytes) / chunk_bytes), patience_(4 * size) {}
 
   /// `cached_in(offset, size)` gives the bytes of a range that are in the cache now.
   void survey(std::uint64_t number, const auto& cached_in) {
-    bool is_swept = false;
-    bool below_is_cached = false;  // Now, or at the last survey.
-    for (std::size_t index = 0; index < chunks_.size(); ++index) {
-      const std::uint64_t offset = index * chunk_bytes;
-      const std::uint64_t cached = cached_in(offset, std::min(chunk_bytes, size_ - offset));
-      const std::uint64_t before = std::exchange(chunks_[index].cached_bytes, cached);
-      const bool above_was_cached =
-          index + 1 < chunks_.size() && chunks_[index + 1].cached_bytes > 0;
-      if (cached > before) chunks_[index].grown_at = number;
-      if (cached > 0 && before == 0 && !below_is_cached && !above_was_cached) ++jumps_;
-      is_swept |= cached == chunk_bytes && before < chunk_bytes / 2;
-      below_is_cached = cached > 0 || before > 0;
+    for (std::uint64_t offset = 0; Chunk& chunk : chunks_) {
+      const std::uint64_t size = std::min(chunk_bytes, size_ - offset);
+      const std::uint64_t cached = cached_in(offset, size);
+      const std::uint64_t head = std::min(head_bytes, size);
+      const bool has_head = !reads_ahead() && cached >= head && cached_in(offset, head) == head;
+      if (cached > chunk.cached_bytes) chunk.grown_at = number;
+      growth_ += less(cached, std::exchange(chunk.cached_bytes, cached));
+      if (!std::exchange(chunk.has_head, has_head) && has_head) ++new_heads_;
+      offset += size;
     }
-    if (is_read_at_random() && is_swept) jumps_ = 0;
+    if (growth_ < (reads_ahead() ? patience_ : bytes_judged)) return;
+    // A sweep passes one head for each chunk. The first sample may still have been read ahead.
+    if (samples_++ > 1 && new_heads_ * chunk_bytes >= growth_ / 2) samples_ = 0, patience_ *= 2;
+    growth_ = new_heads_ = 0;
   }
 
   const std::vector<Chunk>& chunks() const { return chunks_; }
-  /// A sweep jumps once for each thread and channel. Without read-ahead, only one fills a chunk.
-  bool is_read_at_random() const { return jumps_ > std::max<std::size_t>(chunks_.size(), 256); }
+  bool reads_ahead() const { return samples_ == 0; }
 
  private:
+  static constexpr std::uint64_t head_bytes = 128 << 10;
+  static constexpr std::uint64_t bytes_judged = 4 * chunk_bytes;
+
   std::uint64_t size_;
   std::vector<Chunk> chunks_;
-  std::uint64_t jumps_ = 0;  // Chunks that came in with no cached one beside them.
+  std::uint64_t patience_;  // This much comes in before read-ahead is switched off.
+  std::uint64_t samples_ = 0;
+  // These two are of the present sample.
+  std::uint64_t growth_ = 0;
+  std::uint64_t new_heads_ = 0;
 };
 
 }  // namespace memplan::detail

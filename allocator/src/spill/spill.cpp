@@ -145,13 +145,14 @@ void Spill::write_out_oldest(Lock& lock, std::uint64_t bytes_to_keep) {
     Block& block = entry.second;
     all.reserve(all.size() + block.cache.chunks().size());
     with_pinned(lock, block, [&] {
-      const bool was_random = block.cache.is_read_at_random();
+      const bool read_ahead = block.cache.reads_ahead();
       block.cache.survey(surveys_, [&](std::uint64_t offset, std::uint64_t size) {
         return size - system_.unwritten_bytes(entry.first + offset, size);
       });
-      if (block.cache.is_read_at_random() != was_random)
-        system_.set_read_ahead(entry.first, block.size, was_random);
-      for (std::byte* at = entry.first; const auto [cached, grown_at] : block.cache.chunks()) {
+      if (block.cache.reads_ahead() != read_ahead)
+        system_.set_read_ahead(entry.first, block.size, !read_ahead);
+      for (std::byte* at = entry.first;
+           const auto [cached, grown_at, has_head] : block.cache.chunks()) {
         if (cached > 0) all.push_back({grown_at, at, cached});
         total += cached;
         at += chunk_bytes;
