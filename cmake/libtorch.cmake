@@ -16,9 +16,10 @@ function(memplan_declare_cpu_libtorch config_folder)
   target_link_options(torch INTERFACE LINKER:--allow-shlib-undefined)
   include(${config_folder}/TorchConfigVersion.cmake)
   set(Torch_VERSION ${PACKAGE_VERSION} PARENT_SCOPE)
+  set(TORCH_INSTALL_PREFIX ${root} PARENT_SCOPE)
 endfunction()
 
-# Sets Torch_VERSION, and MEMPLAN_ABI_DEFINITION if LibTorch names its C++ ABI.
+# Sets Torch_VERSION, TORCH_INSTALL_PREFIX, and MEMPLAN_ABI_DEFINITION if LibTorch names its C++ ABI.
 macro(memplan_find_libtorch)
   # In find_package's order, where Torch_DIR comes first.
   find_path(MEMPLAN_TORCH_CONFIG_FOLDER TorchConfig.cmake NO_CACHE NO_CMAKE_PATH

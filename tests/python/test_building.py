@@ -23,7 +23,7 @@ def test_a_cuda_build_needs_no_toolkit_and_its_abi_reaches_every_file(tmp_path):
     (config / "TorchConfigVersion.cmake").write_text('set(PACKAGE_VERSION "2.5.1")')
     (stand_in / "include/torch/csrc/api/include").mkdir(parents=True)
     (stand_in / "lib").mkdir()
-    for name in ("c10", "torch_cpu", "torch_cuda"):
+    for name in ("c10", "torch_cpu", "torch_cuda", "torch_python"):
         (stand_in / f"lib/lib{name}.so").symlink_to(Path(torch.__file__).parent / "lib/libc10.so")
     settings = {
         "Torch_DIR": config,
@@ -35,6 +35,7 @@ def test_a_cuda_build_needs_no_toolkit_and_its_abi_reaches_every_file(tmp_path):
     commands = json.loads((tmp_path / "build/compile_commands.json").read_text())
     targets = {re.findall(r"(\w+)\.dir/", one["command"])[0] for one in commands}
     assert {"memplan_planner", "memplan_layer_pool", "memplan_cli", "memplan_worker"} < targets
+    assert "memplan_native" in targets
     assert [one["file"] for one in commands if "_USE_CXX11_ABI=0" not in one["command"]] == []
     assert "torch_cuda" not in (tmp_path / "build/build.ninja").read_text()
     assert list(tmp_path.glob("build/_deps/*")) == []  # The installed libraries were found.

@@ -1,7 +1,9 @@
 # The Python package, importable from the build tree with PYTHONPATH=BUILD/python.
 
 find_library(torch_python torch_python PATHS ${TORCH_INSTALL_PREFIX}/lib NO_DEFAULT_PATH NO_CACHE)
-if(NOT Python_FOUND OR NOT torch_python)
+if(SKBUILD AND NOT torch_python)
+  message(FATAL_ERROR "memplan: ${TORCH_INSTALL_PREFIX}/lib has no libtorch_python")
+elseif(NOT Python_FOUND OR NOT torch_python)
   message(STATUS "memplan: without Python's headers and a LibTorch for Python, its package is not built")
   return()
 endif()
