@@ -40,8 +40,13 @@ int exec(const ExecArguments& arguments, const std::vector<std::string>& program
   }
   ExecSession session;
   SpillProgress progress;
-  const int status = run_and_relay_signals(program, session.added_to(variables),
-                                           [&] { progress.note(session.collect(), std::cerr); });
+  std::set<std::string> said;  // A service may run for weeks before there is a summary.
+  const int status = run_and_relay_signals(program, session.added_to(variables), [&] {
+    progress.note(session.collect(), std::cerr);
+    for (const std::string& reason : session.events().refusals) {
+      if (said.insert(reason).second) std::cerr << "memplan: cannot plan: " << reason << '\n';
+    }
+  });
   const ExecReport report = session.report();
   print_summary(report, std::cerr);
   for (const std::string& target : arguments.requests) {

@@ -56,7 +56,7 @@ std::vector<detail::Report> ExecSession::collect() try {
   return {};  // The program must run, though there is nowhere for it to report.
 }
 
-ExecReport ExecSession::report() {
+ExecReport ExecSession::events() const {
   ExecReport report;
   std::ifstream events(folder_.path() + detail::exec_events_file);
   for (std::string line; std::getline(events, line);) {
@@ -64,6 +64,11 @@ ExecReport ExecSession::report() {
     if (line[0] == detail::exec_refused) report.refusals.insert(line.substr(1));
     if (line[0] == detail::exec_found_request) report.found_requests.insert(line.substr(1));
   }
+  return report;
+}
+
+ExecReport ExecSession::report() {
+  ExecReport report = events();
   std::vector<detail::Report> live = collect();
   std::map<std::string, ExecReport::Model> all = ended_;
   merge(all, live);

@@ -37,6 +37,8 @@ class ExecSession {
   Variables added_to(Variables variables) const;
   /// Adds up the reports of processes that have ended, and returns those of the rest.
   std::vector<detail::Report> collect();
+  /// What the processes have said so far, without their models and findings.
+  ExecReport events() const;
   ExecReport report();
 
  private:

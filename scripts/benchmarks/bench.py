@@ -16,10 +16,15 @@ TIMEOUT_SECONDS, SERVICE_TIMEOUT_SECONDS = 900, 240
 TCMALLOC, JEMALLOC = "libtcmalloc_minimal.so.4", "libjemalloc.so.2"
 
 
+def path_with(package_folder: Path) -> str:
+    return os.pathsep.join([str(package_folder), *sys.path])
+
+
 class Bench:
     def __init__(self, build: Path, zoo: Path, rounds: int, only: list[str], seed: int) -> None:
         self.programs, self.zoo, self.rounds = build / "bin", zoo, rounds
         self.python_path, self.only, self.seed = build / "python", only, seed
+        self.other_build: dict[str, str] = {}  # The variables that load it, if there is one.
         self.results = build / "benchmark.json"
         self.models = sorted(path.name.split(".")[0] for path in zoo.glob("*.inputs.pt"))
 
@@ -47,7 +52,7 @@ class Bench:
             **os.environ,
             "OMP_NUM_THREADS": "1",
             "PYTHONHASHSEED": "0",
-            "PYTHONPATH": os.pathsep.join([str(self.python_path), *sys.path]),
+            "PYTHONPATH": path_with(self.python_path),
             **variables,
         }
         command = [str(word) for word in (*before, sys.executable, "-m", *words)]

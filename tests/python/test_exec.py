@@ -1,5 +1,6 @@
 import os
 import re
+import select
 import signal
 import subprocess
 import sys
@@ -70,6 +71,7 @@ def test_signals_pass_both_ways():
 
 
 COUNTS_SIGNALS = """
+import select
 import signal
 wanted = {signal.SIGRTMIN, signal.SIGRTMIN + 1}  # These queue, so none is merged with another.
 signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
@@ -265,3 +267,13 @@ def test_a_model_that_the_program_enables_is_counted_once():
 def test_it_runs_where_the_temporary_folder_cannot_be_written():
     result = cli("exec", "--", "sh", "-c", 'test -w "$MEMPLAN_EXEC_REPORT"', TMPDIR="/proc")
     assert "cannot" not in result.stderr
+
+
+def test_a_service_that_cannot_be_planned_says_so_while_it_runs():
+    command = [BIN / "memplan", "exec", "--", sys.executable, "-c", "import torch; input()"]
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, env=os.environ | {"MEMPLAN_ENABLED": "0"}, **pipes) as service:
+        is_said = select.select([service.stderr], [], [], 100)[0]
+        first_line = service.stderr.readline() if is_said else ""
+        service.communicate("\n")
+    assert first_line == "memplan: cannot plan: MEMPLAN_ENABLED is off\n"

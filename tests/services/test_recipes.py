@@ -163,12 +163,20 @@ with TestClient(app) as client:
     assert result.stdout == "503 exhausted 503\n"
 
 
+def plain_generation(name, prompt, max_new_tokens):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    model = transformers.AutoModelForCausalLM.from_pretrained(name)
+    tokens = tokenizer(prompt, return_tensors="pt")
+    output = model.generate(**tokens, max_new_tokens=max_new_tokens, do_sample=False)
+    return tokenizer.decode(output[0, -max_new_tokens:])
+
+
 def test_generations_stream_whole_or_are_refused_before_they_start():
     variables = {"MODEL": "distilbert/distilgpt2", "MEMPLAN_MEMORY_LIMIT": "600M"}
     with serving("uvicorn generation_service:app --fd {fd}", **variables) as ask:
         prompt = {"prompt": "one, two, three, " * 30 + "one,", "max_new_tokens": 12}
         status, text = ask("/generate", prompt)
-        assert (status, text[:5]) == (200, b" two,")
+        assert (status, text.decode()) == (200, plain_generation(variables["MODEL"], **prompt))
         assert set(ask.at_once("/generate", [prompt] * 8)) == {(200, text)}
         assert ask("/generate", {"prompt": "a " * 2000})[0] == 400
 
@@ -180,7 +188,7 @@ def test_generations_stream_whole_or_are_refused_before_they_start():
         assert ask.peak_bytes() <= 600 * MIB
 
 
-def test_speech_is_transcribed_and_a_recording_that_is_too_long_is_refused():
+def test_speech_is_transcribed_and_a_recording_that_is_too_long_is_refused(tmp_path):
     def recording(text):
         return subprocess.run(["espeak-ng", "-s130", "--stdout", text], capture_output=True).stdout
 
@@ -195,11 +203,17 @@ def test_speech_is_transcribed_and_a_recording_that_is_too_long_is_refused():
     with serving("uvicorn speech_service:app --fd {fd}", **variables) as ask:
         answers = ask.at_once("/transcribe", [as_file(sound)] * 3)
         assert set(answers) == {(200, answers[0][1])}
-        assert len(json.loads(answers[0][1])["text"].split()) >= 4  # It mishears this voice.
+        heard = json.loads(answers[0][1])["text"]
         assert ask("/transcribe", b"no sound")[0] == 400
         status, body = ask("/transcribe", as_file(sound, 1000))
         assert (status, json.loads(body)["reason"]) == (413, "too_large")
         assert ask("/transcribe", as_file(sound)) == answers[0]
+
+    program = "import sys, wave, speech_service as s; print(s.text_of(wave.open(sys.argv[1])))"
+    (tmp_path / "talk.wav").write_bytes(as_file(sound))
+    variables |= {"MEMPLAN_ENABLED": "0", "PYTHONPATH": f"{EXAMPLES}:{os.environ['PYTHONPATH']}"}
+    plain = run(sys.executable, "-c", program, tmp_path / "talk.wav", **variables)
+    assert len(heard.split()) >= 4 and plain.stdout == heard + "\n"
 
 
 def test_the_batch_job_finishes_with_a_batch_size_that_does_not_fit(tmp_path):

@@ -83,7 +83,9 @@ std::vector<Finding> all_findings_of(const std::vector<Report>& reports) {
     for (const ModelStatus& model : report.models) {
       for (const Finding& finding : model.findings) {
         // A parent of workers never serves, and nor does the model that exec keeps for the limit.
-        const bool is_expected = used.contains(model.label) || !report.exec_folder.empty();
+        // A first request may still be open.
+        const bool is_expected = used.contains(model.label) || !report.exec_folder.empty() ||
+                                 !report.scene.present.empty();
         if (finding.kind != "no_runs" || !is_expected) add(model.label, finding);
       }
     }

@@ -12,17 +12,18 @@ from benchmarks.turn_taking import reply_of, take_turns
 MODULE = "benchmarks.batches"
 THREADS = {"OMP_NUM_THREADS": str(len(os.sched_getaffinity(0))), "KMP_BLOCKTIME": "20"}
 PRELOADS = {"whole": TCMALLOC, "by hand": TCMALLOC, "memplan": "", "memplan+tcmalloc": TCMALLOC}
+OTHER_BUILD = "memplan, other build"
 FOR_FIRST_REQUEST = ("wav2vec2",)
 FOR_LARGEST = ("mobilenet_v2", "resnet18", "squeezenet1_1", "bert", "wav2vec2")
 
 
 def measure_arms(bench: Bench, name: str, rounds: int) -> tuple[int, dict[str, list[Any]]]:
     """The rows of the fastest part by hand, and each arm's replies."""
+    settings = {arm: THREADS | {"LD_PRELOAD": malloc} for arm, malloc in PRELOADS.items()}
+    settings |= {OTHER_BUILD: THREADS | bench.other_build} if bench.other_build else {}
     processes = {
-        arm: bench.start(
-            MODULE, "take_turns", name, arm, rounds, before=(), LD_PRELOAD=malloc, **THREADS
-        )
-        for arm, malloc in PRELOADS.items()
+        arm: bench.start(MODULE, "take_turns", name, arm, rounds, before=(), **variables)
+        for arm, variables in settings.items()
     }
     try:
         for process in processes.values():
@@ -46,18 +47,20 @@ def splitting(bench: Bench, batches_by_name: dict[str, int]) -> None:
     header(
         "model", "batch", "parts", "growth, MB: memplan", "on tcmalloc", "tcmalloc", "by hand",
         "rows by hand", "growth / tcmalloc", "on tcmalloc", "throughput / tcmalloc", "on tcmalloc",
-        "by hand", "first call's time / tcmalloc's", "difference",
+        "by hand", *["throughput / other build"] * bool(bench.other_build), "first call's time / tcmalloc's", "difference",
     )  # fmt: skip
     columns = []
+    pairs = [(arm, "whole") for arm in ("memplan", "memplan+tcmalloc", "by hand")]
+    pairs += [("memplan", OTHER_BUILD)] * bool(bench.other_build)
     for name, rows in batches_by_name.items():
         part, replies = measure_arms(bench, name, max(bench.rounds // 5, 1))
         whole, hand, own, on_top = (replies[arm][-1] for arm in PRELOADS)
         speeds = [
             [
                 theirs["seconds"] / ours["seconds"]
-                for ours, theirs in zip(replies[arm][:-1], replies["whole"][:-1], strict=True)
+                for ours, theirs in zip(replies[arm][:-1], replies[peer][:-1], strict=True)
             ]
-            for arm in ("memplan", "memplan+tcmalloc", "by hand")
+            for arm, peer in pairs
         ]
         growths = [arm["growth"] / whole["growth"] for arm in (own, on_top)]
         first = own["first_seconds"] / whole["first_seconds"]

@@ -59,6 +59,7 @@ def serve(zoo: Path, load: str, seed: int, clients: int, turns: int, room: int) 
         "headroom": limit - peak if room else None,
         "limit": limit if room else None,
         "digest": sum(digests),
+        "spilled": room and getattr(memplan.memory_of(models[0]).stats(), "spilled_tensors", 0),  # type: ignore[union-attr]
     }
 
 

@@ -43,13 +43,12 @@ SERVERS = {
 }  # fmt: skip
 PEER = "tcmalloc"
 ARMS = {  # With the malloc of each.
-    "glibc": "glibc",
     "memplan, glibc": "glibc",
     PEER: "tcmalloc",
     "memplan, tcmalloc": "tcmalloc",
     "tcmalloc, semaphores": "tcmalloc",
-    "memplan, tcmalloc, limit alone": "tcmalloc",
 }
+OTHER_BUILD = "memplan, tcmalloc, other build"
 SMALL, IMPOSSIBLE = (1, 3, 64, 64), (8, 3, 1000, 1000)
 
 
@@ -105,11 +104,11 @@ def measure_arms(bench: Bench, server: str, room: int) -> Rounds:
     limits = {malloc: measure_at_rest(bench, server, malloc) + room for malloc in MALLOCS}
 
     def measure(arm: str, seed: int) -> Any:
-        malloc = ARMS[arm]
+        malloc = ARMS.get(arm, "tcmalloc")
         limit = limits[malloc] if arm.startswith("memplan") else 0
         variables = MALLOCS[malloc] | ({} if limit else kernel_caches(limits[malloc]))
-        if limit and "alone" not in arm:
-            variables["MEMPLAN_MAX_CONCURRENT_RUNS"] = "auto"
+        variables |= {"MEMPLAN_MAX_CONCURRENT_RUNS": "auto"}
+        variables |= bench.other_build if arm == OTHER_BUILD else {}
         shapes = shapes_of(seed)
         with serving(bench, server, variables, limit, "semaphores" in arm) as (port, memory):
             serve = partial(classify, port)
@@ -118,7 +117,7 @@ def measure_arms(bench: Bench, server: str, room: int) -> Rounds:
             figures["after_refusal"] = after_a_refusal(serve, IMPOSSIBLE, SMALL) if limit else ""
         return figures | {"peak": memory.peak, "limit": limits[malloc]}
 
-    return in_turns(bench, ARMS, measure)
+    return in_turns(bench, [*ARMS, *[OTHER_BUILD] * bool(bench.other_build)], measure)
 
 
 def workers(bench: Bench) -> None:
@@ -127,8 +126,8 @@ def workers(bench: Bench) -> None:
     The limit is room for 1.5 of the largest request, above the summed PSS of the server at rest.
     That is measured beforehand, after the 64 smallest requests, because each worker's first ones
     leave it some 40 MB larger in any arm. Growth is from the cold server, so it includes that.
-    memplan gets the limit as 100% of container_memory, and max_concurrent_runs=auto as the manual
-    advises, except in one arm. The peers have no limit, and memplan's kernel caches. The semaphores
+    memplan gets the limit as 100% of container_memory, and max_concurrent_runs=auto.
+    The peers have no limit, and memplan's kernel caches. The semaphores
     let each worker run one request at a time. Each request has a new connection. The peak is the
     highest of all rounds, and covers the impossible request that ends memplan's arms. Ratios have
     their range from --rounds 40 on.
@@ -141,7 +140,7 @@ def workers(bench: Bench) -> None:
     )  # fmt: skip
     for server in bench.chosen(SERVERS):
         rounds = measure_arms(bench, server, room)
-        for arm in sorted(ARMS):
+        for arm in sorted(rounds[0]):
             row(
                 server,
                 arm,
