@@ -47,7 +47,8 @@ def splitting(bench: Bench, batches_by_name: dict[str, int]) -> None:
     header(
         "model", "batch", "parts", "growth, MB: memplan", "on tcmalloc", "tcmalloc", "by hand",
         "rows by hand", "growth / tcmalloc", "on tcmalloc", "throughput / tcmalloc", "on tcmalloc",
-        "by hand", *["throughput / other build"] * bool(bench.other_build), "first call's time / tcmalloc's", "difference",
+        "by hand", *["throughput / other build"] * bool(bench.other_build),
+        "first call's time / tcmalloc's", "difference",
     )  # fmt: skip
     columns = []
     pairs = [(arm, "whole") for arm in ("memplan", "memplan+tcmalloc", "by hand")]
