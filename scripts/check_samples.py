@@ -120,7 +120,10 @@ def draw_samples(seed: int, share: float, names: list[str]) -> Iterator[Sample]:
     operators = import_testing("common_methods_invocations").op_db
     modules = import_testing("common_modules").module_db
     sources = [
-        *((op.full_name, operator_calls, op, op.has_nondeterministic_output) for op in operators),
+        *(
+            (op.full_name, operator_calls, op, getattr(op, "has_nondeterministic_output", False))
+            for op in operators
+        ),
         *((info.name, module_calls, info, False) for info in modules),
     ]
     if unknown := set(names) - {name for name, *_ in sources}:

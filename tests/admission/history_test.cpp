@@ -96,6 +96,12 @@ TEST(HeapHistory, TwoSamplesOfAboutOneSizeDoNotHideHowItGrows) {
   EXPECT_GT(history.forecast(given({3000})).certain_bytes, 2000ULL << 20);
 }
 
+TEST(HeapHistory, NoiseInASmallSampleDoesNotHideHowItGrows) {
+  const auto history =
+      heap_after({2, 4, 8, 18}, [](auto volume) { return volume == 8 ? 12 : volume; });
+  EXPECT_GE(history.forecast(given({96})).bytes, 96 << 20);
+}
+
 TEST(PlanFile, HoldsWhatWasLearnedOfRequests) {
   const PlanFile stored = load_plan_file(MEMPLAN_FIXTURES "/plans_v3.json");
   ASSERT_EQ(stored.requests.size(), 2);

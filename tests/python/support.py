@@ -3,6 +3,7 @@ import os
 import subprocess
 from pathlib import Path
 
+import pytest
 import torch
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -56,3 +57,9 @@ def tensors_of(output):
 
 def identical(a, b):
     return all(torch.equal(x, y) for x, y in zip(tensors_of(a), tensors_of(b), strict=True))
+
+
+follows_planned_methods = pytest.mark.skipif(
+    torch.__version__ < "2.6", reason="this torch.compile breaks its graph at an enabled model"
+)
+HAS_STATIC_RUNTIME = torch.__version__ >= "2.6"  # PyPI's 2.5.1 leaves its headers out.

@@ -3,7 +3,7 @@ import os
 
 import pytest
 import torch
-from support import BIN, QUICK, ROOT, cli, compare, run
+from support import BIN, HAS_STATIC_RUNTIME, QUICK, ROOT, cli, compare, run
 
 
 def test_trace_plan_and_verify(model, tmp_path):
@@ -46,7 +46,7 @@ def test_each_arm_proves_its_allocator(model, tmp_path):
     request = ("--input", "1..2,3,16..40,16..40", "--warm-up", 60, "--workers", 2)
     arms, results = compare(tmp_path, model, *request, *QUICK, "--against", against)
     assert arms.pop("/no/such/libmalloc.so")["status"] == "missing"
-    assert arms.pop("static-runtime")["status"] == "ok"
+    assert arms.pop("static-runtime")["status"] == ("ok" if HAS_STATIC_RUNTIME else "failed")
     for mimalloc in (arms.pop("mimalloc"), arms.pop("mimalloc-huge")):
         assert mimalloc["status"] == "missing" or "mimalloc" in mimalloc["malloc"]
     assert {arm["outputs"] for arm in arms.values()} == {"identical"}
@@ -87,7 +87,7 @@ def test_differing_outputs_fail_unless_the_model_differs_from_itself(tmp_path):
     request = ("--input", 9999, *QUICK, "--against", "static-runtime,memplan+static-runtime")
     arms, _ = compare(tmp_path, path, *request, status=1, MEMPLAN_FILL_FREED="1")
     assert arms["memplan"]["outputs"] == "different"
-    assert arms["memplan+static-runtime"]["outputs"] == "different"
+    assert not HAS_STATIC_RUNTIME or arms["memplan+static-runtime"]["outputs"] == "different"
     torch.jit.script(Noisy()).save(path)
     _, results = compare(tmp_path, path, "--input", 9999, *QUICK, "--workers", 2)
     assert "differs from itself" in results["notes"][0]

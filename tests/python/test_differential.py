@@ -11,6 +11,7 @@ import memplan
 import pytest
 import torch
 from odd_models import DELETED, KINDS
+from support import follows_planned_methods
 from torch import nn
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -199,6 +200,7 @@ def captured(kind, prepare):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@follows_planned_methods
 def test_what_can_be_captured_plain_can_be_enabled(kind):
     """Also by an instance that was never enabled, beside one that is."""
     expected = captured(kind, as_it_is)

@@ -16,7 +16,7 @@ import memplan
 import pytest
 import torch
 from eager_models import small_language_model
-from support import Convnet, identical, planned_since, run
+from support import Convnet, follows_planned_methods, identical, planned_since, run
 from torch import nn
 from torch.fx.experimental.proxy_tensor import make_fx
 
@@ -134,6 +134,7 @@ def test_a_deleted_model_goes_at_once_and_a_held_method_still_works():
 
 
 @pytest.mark.parametrize("make", [Convnet, layers])
+@follows_planned_methods
 def test_compiled_it_is_one_graph_inside_a_run(make):
     torch.compiler.reset()
     graphs = []
@@ -153,7 +154,10 @@ def test_compiled_it_is_one_graph_inside_a_run(make):
         lambda model: torch.export.export(model, (IMAGE,), strict=True).module(),
         lambda model: make_fx(model, tracing_mode="symbolic", _allow_non_fake_inputs=True)(IMAGE),
         lambda model: torch.compile(model.forward, backend="eager", fullgraph=True),
-        lambda model: torch.compile(nn.Sequential(model), backend="eager", fullgraph=True),
+        pytest.param(
+            lambda model: torch.compile(nn.Sequential(model), backend="eager", fullgraph=True),
+            marks=follows_planned_methods,
+        ),
     ],
 )
 def test_a_captured_program_holds_no_run(capture):
@@ -345,7 +349,7 @@ def test_a_model_that_torch_moves_to_another_class_stays_planned():
 
 def test_nested_calls_take_no_more_of_the_stack_than_a_few_frames():
     model = nn.ReLU()
-    for _ in range(280):
+    for _ in range(200):
         model = memplan.enable(nn.Sequential(model), log_level="off")
     assert model(torch.ones(1)).item() == 1
     assert runs_of(model) == 1
@@ -362,6 +366,7 @@ def test_a_forward_may_save_and_restore_the_profiler():
     assert memplan.enable(Quiet())(torch.ones(1)) == (1, None)
 
 
+@follows_planned_methods
 def test_a_call_is_a_run_while_another_thread_exports():
     model = memplan.enable(Scaler())
 

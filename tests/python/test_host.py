@@ -12,7 +12,7 @@ import memplan
 import pytest
 import torch
 from eager_models import small_language_model
-from support import identical, run
+from support import follows_planned_methods, identical, run
 from torch import nn
 
 ROWS = torch.linspace(-1, 1, 12).view(3, 4)
@@ -65,6 +65,7 @@ assert ThreadPoolExecutor.submit is plain
     run(sys.executable, "-c", program)
 
 
+@follows_planned_methods
 def test_a_forward_that_sets_an_attribute_compiles():
     enabled, never, disabled = memplan.enable(Remembers()), Remembers(), Remembers()
     memplan.disable(memplan.enable(disabled))
@@ -74,7 +75,7 @@ def test_a_forward_that_sets_an_attribute_compiles():
     assert identical(compiled(nn.Sequential(enabled), fullgraph=True)(ROWS), enabled(ROWS))
 
 
-@pytest.mark.parametrize("is_enabled", [False, True])
+@pytest.mark.parametrize("is_enabled", [False, pytest.param(True, marks=follows_planned_methods)])
 def test_a_sequential_is_sliced_in_one_graph(is_enabled):
     class Slices(nn.Module):
         def __init__(self):
@@ -96,6 +97,7 @@ def test_a_forward_that_was_wrapped_on_the_instance_compiles_inside_a_parent():
     assert identical(compiled(parent)(ROWS), parent(ROWS))
 
 
+@follows_planned_methods
 def test_twelve_models_of_one_class_are_compiled_once():
     graphs = []
 

@@ -72,8 +72,12 @@ HeapHistory::Forecast HeapHistory::forecast(const RequestSizes& sizes) const {
   if (above == samples_.end()) {
     const Sample* const below = upper.is_firm ? far_below(upper) : nullptr;
     const Sample base = below != nullptr && below->is_firm ? *below : Sample{};
+    // Noise in the lower sample hides growth. It is taken to have some, as far as that is possible.
+    const auto in_proportion = as_amount(bytes * ratio_of(base.volume, upper.volume));
+    const std::uint64_t low =
+        std::max(less(base.bytes, noise_bytes), std::min(base.bytes, in_proportion));
     const double more =
-        ratio_of(less(upper.bytes, base.bytes) + unseen_bytes, upper.volume - base.volume) *
+        ratio_of(less(upper.bytes, low) + unseen_bytes, upper.volume - base.volume) *
         static_cast<double>(sizes.volume - upper.volume);
     bytes += stands_out ? more : std::min(more, most_unseen);
   } else if (lower.bytes < upper.bytes) {

@@ -31,17 +31,21 @@ def _is_method(model: Any, name: str) -> bool:
     return callable(method) and not isinstance(method, torch.nn.Module)
 
 
-def _deep_copier_of(model: Any) -> Any:
-    """A model's own method may leave the record out. If it has none, this is missing too."""
-    copy_plainly = find_plain(model, "__deepcopy__")
+class _DeepCopier:
+    """A model's own __deepcopy__ may leave the record out. If it has none, this is missing too."""
 
-    def copy_enabled(memo: dict[int, Any]) -> Any:
-        twin, record = copy_plainly(memo), vars(model).get(RECORD)
-        if isinstance(twin, torch.nn.Module) and twin is not model and record is not None:
-            attach(twin, *_SETTINGS(record))
-        return twin
+    def __get__(self, model: Any, owner: Any) -> Any:
+        if model is None:
+            return plain_class_of(owner).__deepcopy__
+        copy_plainly = find_plain(model, "__deepcopy__")
 
-    return copy_enabled
+        def copy_enabled(memo: dict[int, Any]) -> Any:
+            twin, record = copy_plainly(memo), vars(model).get(RECORD)
+            if isinstance(twin, torch.nn.Module) and twin is not model and record is not None:
+                attach(twin, *_SETTINGS(record))
+            return twin
+
+        return copy_enabled
 
 
 def _attributes_for(plain: Any, names: tuple[str, ...]) -> dict[str, Any]:
@@ -56,7 +60,7 @@ def _attributes_for(plain: Any, names: tuple[str, ...]) -> dict[str, Any]:
 
     attributes: dict[str, Any] = {name: PlannedAttribute(plain, name) for name in names}
     if hasattr(plain, "__deepcopy__") or issubclass(plain, torch.jit.ScriptModule):
-        attributes["__deepcopy__"] = property(_deep_copier_of)
+        attributes["__deepcopy__"] = _DeepCopier()
     return attributes | {"__reduce_ex__": __reduce_ex__}
 
 
