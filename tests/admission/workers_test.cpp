@@ -35,17 +35,20 @@ class Workers : public testing::Test {
   }
 
   // Runs may have about 130 MB.
-  pid_t start(const std::function<bool(detail::ModelState&)>& work) {
+  pid_t start(const std::function<bool(detail::ModelState&)>& work,
+              const std::function<void()>& after_its_model = nullptr) {
     const std::string service = "test " + std::to_string(getpid());
     const pid_t process = fork();
     if (process != 0) return processes.emplace_back(process);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    const auto model =
+    auto model =
         make_model({.memory_limit = "100%", .container_memory = "170M", .service = service});
     model->runtime().gate.service_folder()->string().copy(shared.folder.data(),
                                                           shared.folder.size() - 1);
     const bool succeeded = work(*model);
-    model->runtime().gate.leave_service();
+    detail::Gate& gate = model->runtime().gate;
+    if (after_its_model) model.reset(), after_its_model();
+    gate.leave_service();
     _exit(succeeded ? 0 : 1);
   }
 
@@ -142,6 +145,20 @@ TEST_F(Workers, ALargeRequestWaitsForAnothersAndThenForItsFreePages) {
   EXPECT_EQ(status_of(holder), 0);
   shared.stage = 4;
   EXPECT_EQ(status_of(waiter), 0);
+}
+
+TEST_F(Workers, OneThatHasDroppedItsModelKeepsNoRoom) {
+  const auto hold_and_free = [](detail::ModelState& model) {
+    const auto run = model.open(request_of());
+    const Block block(100 * mb);
+    model.runtime().gate.watch();  // It publishes what it holds.
+    block.check_and_free();
+    detail::close_run(*run, true);
+    return true;
+  };
+  start(hold_and_free, [this] { shared.stage = 1, pause(); });
+  until([&] { return shared.stage == 1; });
+  EXPECT_EQ(status_of(start([](auto& model) { return serve_megabytes(model, 100); })), 0);
 }
 
 // A forked worker's destructors copy the pages that it shared, which may outlast a stall.

@@ -189,6 +189,13 @@ CAPTURES = {
     "export": lambda model: torch.export.export(model, (ROWS,), strict=True).module(),
 }
 
+# The manual names these. Earlier releases of torch cannot export them plain either.
+UNSUPPORTED = {
+    (kind, "export")
+    for kind in ("OwnGetattribute", "PartialForward")
+    if torch.__version__ >= "2.16"
+}
+
 
 def captured(kind, prepare):
     seen = {}
@@ -206,7 +213,10 @@ def test_what_can_be_captured_plain_can_be_enabled(kind):
     expected = captured(kind, as_it_is)
     other = enabled(outcome(KINDS[kind]))
     for name, result in captured(kind, enabled).items():
-        assert result == expected[name] or not isinstance(expected[name], bytes), name
+        if (kind, name) in UNSUPPORTED:
+            assert result is torch._dynamo.exc.Unsupported
+        else:
+            assert result == expected[name] or not isinstance(expected[name], bytes), name
     never = outcome(CAPTURES["compile"], outcome(KINDS[kind]))
     assert (never if isinstance(never, type) else result_of(never)) == expected["compile"], other
 

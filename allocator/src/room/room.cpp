@@ -179,13 +179,14 @@ Room::Unused Room::unused_while_loading(Lock& lock, std::uint64_t wanted) {
 void Room::give_back(Lock& lock) {
   const Needs present = needs();
   if (lease_) lease_->cut(present);
-  if (!has_limit()) return lease_ ? lease_->publish(present, system_.now()) : void();
-  set_ceiling(supply(present.claimed), beside_pool_);
-  lock.unlock();
-  pool_.shrink_to(pool_ceiling.load(std::memory_order_relaxed));
-  lock.lock();
-  const std::uint64_t resident = meter.resident_bytes(lock);
+  if (has_limit()) {
+    set_ceiling(supply(present.claimed), beside_pool_);
+    const Unlocked unlocked(lock);
+    pool_.shrink_to(pool_ceiling.load(std::memory_order_relaxed));
+  }
   if (!lease_) return;
+  // Also with no limit: the others must hear what a worker that has dropped its model gave back.
+  const std::uint64_t resident = meter.resident_bytes(lock);
   lease_->own.resident = resident;
   lease_->publish(needs(), system_.now());
 }

@@ -155,7 +155,7 @@ void RoomLease::restrict(Supply& supply, std::uint64_t claimed) const {
       std::min(claimed, less(whole_room(), others_.leased - others_.heap));
   supply.room = std::min({supply.room, own.lease, std::max(available(), for_open)});
   supply.leeway /= 1 + others_.workers;
-  supply.may_return += others_.kept;
+  supply.may_return += less(others_.leased, others_.held);
   supply.will_grow = will_grow_;
   supply.may_explore = may_explore_;
 }
