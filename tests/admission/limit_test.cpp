@@ -270,6 +270,26 @@ TEST_F(Limit, ItGivesTurnsForTheCoresUnlessThoseAreOffAndRefusesNoneForThem) {
   EXPECT_EQ(waits_of_a_crowd({.memory_limit = "300M"}), 2);
 }
 
+TEST_F(Limit, TurnsDoNotWidenWhileOtherProcessesHaveTheCores) {
+  const auto model = warm_model();
+  system.threads_are_busy = false;
+  system.threads_lack_cores = true;
+  std::latch all_open(9);
+  std::vector<std::jthread> crowd(8);
+  for (auto& client : crowd) {
+    client = std::jthread([&] {
+      const OpenRun run(*model, 2);
+      all_open.arrive_and_wait();
+    });
+  }
+  while (model->stats().queue_length < 2) std::this_thread::yield();
+  watch_for(2);
+  std::this_thread::sleep_for(std::chrono::milliseconds(50));  // One that was let in would start.
+  EXPECT_EQ(model->stats().queue_length, 2);
+  system.threads_lack_cores = false;
+  for (all_open.count_down(); !all_open.try_wait();) watch_for(0.25);
+}
+
 TEST_F(Limit, TensorsOutsideRunsAreStopped) {
   const auto model = make_model({.memory_limit = "300M"});
   OpenRun(*model, 2).finish();

@@ -59,6 +59,7 @@ class FakeSystem final : public detail::System {
   /// If set, each sleep moves the clock as far as it could have lasted.
   std::atomic<bool> sleeps_pass_time{false};
   std::atomic<bool> threads_are_busy{true};
+  std::atomic<bool> threads_lack_cores{false};
   std::atomic<bool> tells_memory{true};
   bool has_kernels = false;
   bool grants_huge_pages = true;
@@ -207,6 +208,7 @@ class FakeSystem final : public detail::System {
   detail::Seconds cpu_time_of(ThreadId /*thread*/) override {
     return threads_are_busy.load(relaxed) ? now() : detail::Seconds(0);
   }
+  bool is_runnable(ThreadId /*thread*/) override { return threads_lack_cores.load(relaxed); }
   bool sleep(const std::atomic<std::uint32_t>& word, std::uint32_t value,
              detail::Seconds longest) override {
     const bool passes_time = sleeps_pass_time.load(relaxed);

@@ -717,13 +717,19 @@ void Gate::look_at_threads(Seconds now) {
   const Seconds interval = now - threads_seen_at_;
   if (interval < thread_interval) return;
   threads_seen_at_ = now;
+  // Threads that other processes keep from the cores use little of them, but are not asleep.
+  double wanted_cores = 0;
+  const bool may_widen = cores_turns_.has_waits();
   for (Reservation& request : queue_.open()) {
     for (WorkingThread& thread : static_cast<Permit&>(request).working_) {
       const bool has_worked = note_work(thread) > interval / working_share;
       if (has_worked && !request.is_blocked()) queue_.note_movement(request, now);
+      if (may_widen && wanted_cores < own_cores() && system_.is_runnable(thread.id_))
+        wanted_cores += thread.permit_.entry_.cores;
     }
   }
-  cores_turns_.note_use(std::exchange(core_time_, Seconds(0)) / interval / own_cores());
+  const double used_cores = std::exchange(core_time_, Seconds(0)) / interval;
+  cores_turns_.note_use(std::max(used_cores, wanted_cores) / own_cores());
   queue_.note_time(now);
 }
 

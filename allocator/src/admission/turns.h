@@ -29,6 +29,7 @@ class Turns {
   /// Gives one turn and returns it, or returns null.
   Turn* decide(double cores, Seconds now);
   void clear();
+  bool has_waits() const { return !line_.empty(); }
 
   /// Says that the holders keep this share of the cores busy. While they sleep, more get a turn.
   void note_use(double share);

@@ -356,6 +356,14 @@ class LinuxSystem final : public System {
     return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
   }
 
+  // The number of a thread's clock holds its id. The file reads "ID (NAME) STATE ...".
+  bool is_runnable(ThreadId thread) override {
+    std::string line;
+    std::getline(std::ifstream("/proc/self/task/" + std::to_string(~(thread >> 3)) + "/stat"),
+                 line);
+    return line.substr(line.rfind(')') + 1).starts_with(" R");
+  }
+
   bool sleep(const std::atomic<std::uint32_t>& word, std::uint32_t value,
              Seconds longest) override {
     const auto whole = std::chrono::floor<std::chrono::seconds>(longest);

@@ -120,6 +120,8 @@ class System {
   virtual ThreadId thread_id() = 0;
   /// Zero once the thread has gone.
   virtual Seconds cpu_time_of(ThreadId thread) = 0;
+  /// Whether it has a core just now, or is waiting for one.
+  virtual bool is_runnable(ThreadId thread) = 0;
   /// Returns at once unless `word` holds `value`, and may return early. True if a signal ended it.
   virtual bool sleep(const std::atomic<std::uint32_t>& word, std::uint32_t value,
                      Seconds longest) = 0;
