@@ -1,5 +1,6 @@
 """The embeddings load as a WSGI application. The variable ARM names its arm."""
 
+import gc
 import json
 import os
 from typing import Any
@@ -8,6 +9,7 @@ from benchmarks.semaphores.loads import LOADS
 from benchmarks.semaphores.service import start
 
 serve = start(LOADS["embeddings"], os.environ["ARM"], workers=int(os.environ["WEB_CONCURRENCY"]))
+gc.freeze()  # As the manual advises, so that an exiting worker copies fewer of the shared pages.
 
 
 def app(request: dict[str, Any], respond: Any) -> list[bytes]:
