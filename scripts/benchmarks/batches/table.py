@@ -13,7 +13,7 @@ MODULE = "benchmarks.batches"
 THREADS = {"OMP_NUM_THREADS": str(len(os.sched_getaffinity(0))), "KMP_BLOCKTIME": "20"}
 PRELOADS = {"whole": TCMALLOC, "by hand": TCMALLOC, "memplan": "", "memplan+tcmalloc": TCMALLOC}
 OTHER_BUILD = "memplan, other build"
-FOR_FIRST_REQUEST = ("wav2vec2",)
+FOR_FIRST_REQUEST = ("bert",)
 FOR_LARGEST = ("mobilenet_v2", "resnet18", "squeezenet1_1", "bert", "wav2vec2")
 
 
