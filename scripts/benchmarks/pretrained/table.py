@@ -13,6 +13,7 @@ def pretrained(bench: Bench) -> None:
     """Each process serves 20 requests with sizes of their own, and the last 6 give the share.
 
     The share is of the bytes that runs allocate and free. Outputs that differ fail the part.
+    Texts come from the manual, which must not change meanwhile.
     """
     from benchmarks.pretrained.tasks import TASKS  # Imports torch, which most parts do not need.
 
