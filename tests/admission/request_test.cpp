@@ -101,6 +101,17 @@ TEST_F(Requests, OneWhoseMallocAloneWouldNotFitIsNotTried) {
   EXPECT_LE(most_outside, 300 * mb);
 }
 
+TEST_F(Requests, MallocsMemoryIsLearnedThoughTheGatesThreadNeverLooks) {
+  for (const int megabytes : {5, 10, 20}) {
+    std::optional<OpenRequest> request(std::in_place, *model, megabytes);
+    system.outside_bytes += megabytes * mb;
+    system.pass(0.01);
+    request.reset();
+    system.outside_bytes -= megabytes * mb;
+  }
+  EXPECT_EQ(refusal_of([&] { decode(400); }).reason, Reason::too_large);
+}
+
 TEST_F(Requests, OneOfANewKindStartsBesideALongOne) {
   const OpenRequest stream(*model, 2);
   const Block held(2 * mb);

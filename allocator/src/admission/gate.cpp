@@ -481,7 +481,9 @@ void Gate::reconsider(Permit& permit) {
 }
 
 std::optional<Gate::Departure> Gate::departure_of(Permit& permit) {
-  const std::lock_guard guard(mutex_);
+  Lock lock(mutex_);
+  // The gate's thread may have had no core meanwhile. A scope's variables are still there to see.
+  if (permit.is_open() && permit.is_measured_) room_.meter.glance(lock);
   if (!permit.is_open()) return {};
   HeapHistory::Measurement heap = permit.heap_;
   heap.peak_bytes = std::max(heap.peak_bytes, room_.meter.outside_bytes());
