@@ -24,7 +24,7 @@ CASES = [
 @pytest.mark.parametrize(("cgroups", "layout", "load"), CASES)
 def test_a_load_that_is_killed_plain_is_served_whole(guest, layout, load):
     steps, requests = LOADS[load]
-    size = 540 if load == "spawned" else 320
+    size = 600 if load == "spawned" else 320
     assert guest.load(size, steps, layout=layout, variables=PLAIN).oom_kill > 0
     assert guest.load(size, steps, layout=layout).outcomes() == ["served"] * requests
 
