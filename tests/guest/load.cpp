@@ -11,6 +11,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
@@ -176,11 +177,28 @@ void change_limit(std::int64_t mebibytes) {
   std::this_thread::sleep_for(1s);
 }
 
+// The ends of a pipe, which keep their numbers across exec.
+constexpr int meeting_reader = 100;
+constexpr int meeting_writer = 101;
+
+// It returns once all the workers have called it, however long each took to start.
+void meet_other_workers(std::int64_t /*unused*/) {
+  close(meeting_writer);
+  char byte = 0;
+  std::ignore = read(meeting_reader, &byte, 1);
+}
+
 // True in the children. The parent waits for them.
 bool fork_workers(std::int64_t count) {
+  std::array<int, 2> ends{};
+  if (pipe(ends.data()) != 0) throw std::runtime_error("cannot make a pipe");
+  dup2(ends[0], meeting_reader);
+  dup2(ends[1], meeting_writer);
+  for (const int end : ends) close(end);
   while (count-- > 0) {
     if (fork() == 0) return true;
   }
+  close(meeting_writer);
   while (wait(nullptr) > 0) continue;
   return false;
 }
@@ -202,6 +220,7 @@ void take_steps(std::span<char*> arguments) {
        [](Mib size) { written(mapped(size * mib, MAP_PRIVATE | MAP_ANONYMOUS), size * mib); }},
       {"share",
        [](Mib size) { written(mapped(size * mib, MAP_SHARED | MAP_ANONYMOUS), size * mib); }},
+      {"meet", meet_other_workers},
       {"map", read_mapped_file},
       {"cache", [](Mib size) { fsync(file_of(size)); }},
       {"dirty", file_of},

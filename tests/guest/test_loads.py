@@ -9,7 +9,7 @@ from conftest import HERE, PLAIN
 LOADS = {
     "threads": ("crowd=100", 6),
     "forked": ("serve=1 fork=4 serve=120 serve=120", 9),
-    "spawned": ("spawn=3 serve=200 serve=200", 6),
+    "spawned": ("spawn=3 meet=0 serve=140 serve=140", 6),
     "uploads": ("uploads=80", 6),
 }
 IN_EVERY_RUN = {("v2", "docker", "threads"), ("v2", "own", "spawned")}
@@ -24,7 +24,7 @@ CASES = [
 @pytest.mark.parametrize(("cgroups", "layout", "load"), CASES)
 def test_a_load_that_is_killed_plain_is_served_whole(guest, layout, load):
     steps, requests = LOADS[load]
-    size = 600 if load == "spawned" else 320
+    size = 520 if load == "spawned" else 320
     assert guest.load(size, steps, layout=layout, variables=PLAIN).oom_kill > 0
     assert guest.load(size, steps, layout=layout).outcomes() == ["served"] * requests
 
