@@ -248,17 +248,22 @@ TEST_F(Limit, WorkThatARunWaitsForOnAnotherThreadGetsItsTurn) {
   EXPECT_GE(model->stats().wait_seconds, 30);
 }
 
+std::vector<std::jthread> eight_runs_that_meet(detail::ModelState& model, std::latch& all_open) {
+  std::vector<std::jthread> crowd(8);
+  for (auto& client : crowd) {
+    client = std::jthread([&] {
+      const OpenRun run(model, 2);
+      all_open.arrive_and_wait();
+    });
+  }
+  return crowd;
+}
+
 TEST_F(Limit, ItGivesTurnsForTheCoresUnlessThoseAreOffAndRefusesNoneForThem) {
   const auto waits_of_a_crowd = [&](Options options) {
     const auto model = warm_model(std::move(options));
     std::latch all_open(9);
-    std::vector<std::jthread> crowd(8);
-    for (auto& client : crowd) {
-      client = std::jthread([&] {
-        const OpenRun run(*model, 2);
-        all_open.arrive_and_wait();
-      });
-    }
+    const auto crowd = eight_runs_that_meet(*model, all_open);
     for (all_open.count_down(); !all_open.try_wait(); std::this_thread::yield()) {
       if (model->stats().queue_length == 2) watch_for(0.25);
     }
@@ -275,13 +280,7 @@ TEST_F(Limit, TurnsDoNotWidenWhileOtherProcessesHaveTheCores) {
   system.threads_are_busy = false;
   system.threads_lack_cores = true;
   std::latch all_open(9);
-  std::vector<std::jthread> crowd(8);
-  for (auto& client : crowd) {
-    client = std::jthread([&] {
-      const OpenRun run(*model, 2);
-      all_open.arrive_and_wait();
-    });
-  }
+  const auto crowd = eight_runs_that_meet(*model, all_open);
   while (model->stats().queue_length < 2) std::this_thread::yield();
   watch_for(2);
   std::this_thread::sleep_for(std::chrono::milliseconds(50));  // One that was let in would start.
