@@ -13,53 +13,20 @@ endforeach()
 configure_file(report/page_template.h.in page_template.h @ONLY)
 
 # What the command shares with its worker, the tests and the fuzzers.
-add_library(memplan_cli_common STATIC compare/statistics.cpp input_spec.cpp resident.cpp)
+set(common_sources compare/statistics.cpp input_spec.cpp resident.cpp)
+add_library(memplan_cli_common STATIC ${common_sources})
 memplan_configure(memplan_cli_common)
 target_include_directories(memplan_cli_common PUBLIC .)
 target_link_libraries(memplan_cli_common PUBLIC memplan_buffer_set)
 
 # The command links no LibTorch, so planning starts at once and stays small.
-add_executable(memplan_cli
-  compare.cpp
-  compare/arms.cpp
-  compare/comparison.cpp
-  compare/difference.cpp
-  compare/figures.cpp
-  compare/model_comparison.cpp
-  compare/program_comparison.cpp
-  compare/requirements.cpp
-  compare/results.cpp
-  compare/table.cpp
-  compare/verdict.cpp
-  embed.cpp
-  exec.cpp
-  exec/session.cpp
-  exec/signal_witness.cpp
-  exec/signals.cpp
-  exec/summary.cpp
-  installation.cpp
-  interruption.cpp
-  main.cpp
-  mallocs.cpp
-  model_options.cpp
-  option_flags.cpp
-  plan.cpp
-  process.cpp
-  report.cpp
-  report/chrome_trace.cpp
-  report/page.cpp
-  requests.cpp
-  size.cpp
-  size/capacity.cpp
-  size/survey.cpp
-  size/table.cpp
-  status.cpp
-  trace.cpp
-  verify.cpp
-  worker_process.cpp)
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
+  *.cpp compare/*.cpp exec/*.cpp report/*.cpp size/*.cpp)
+list(REMOVE_ITEM sources ${common_sources})
+add_executable(memplan_cli ${sources})
 memplan_configure(memplan_cli)
 set_target_properties(memplan_cli PROPERTIES OUTPUT_NAME memplan)
-target_include_directories(memplan_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR} ../torch_ops/exec)
+target_include_directories(memplan_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_compile_definitions(memplan_cli PRIVATE
   MEMPLAN_VERSION="${PROJECT_VERSION}" MEMPLAN_LIBRARY_DIR="${CMAKE_INSTALL_LIBDIR}"
   MEMPLAN_PACKAGE_DIR="${MEMPLAN_PACKAGE_DIR}")

@@ -6,7 +6,7 @@
 #include "exec/session.h"
 #include "exec/signals.h"
 #include "exec/summary.h"
-#include "exec_report.h"
+#include "memplan/exec_report.h"
 #include "mallocs.h"
 #include "memplan/error.h"
 #include "option_flags.h"

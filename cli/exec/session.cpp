@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <fstream>
 
-#include "exec_report.h"
+#include "memplan/exec_report.h"
 #include "installation.h"
 #include "mallocs.h"
 #include "memplan/error.h"
@@ -56,15 +56,15 @@ std::vector<detail::Report> ExecSession::collect() try {
   return {};  // The program must run, though there is nowhere for it to report.
 }
 
-ExecReport ExecSession::events() const {
-  ExecReport report;
-  std::ifstream events(folder_.path() + detail::exec_events_file);
-  for (std::string line; std::getline(events, line);) {
-    report.has_libtorch |= line[0] == detail::exec_attached;
-    if (line[0] == detail::exec_refused) report.refusals.insert(line.substr(1));
-    if (line[0] == detail::exec_found_request) report.found_requests.insert(line.substr(1));
+const ExecReport& ExecSession::events() {
+  std::ifstream file(folder_.path() + detail::exec_events_file);
+  file.seekg(bytes_read_);
+  for (std::string line; std::getline(file, line) && !file.eof(); bytes_read_ = file.tellg()) {
+    events_.has_libtorch |= line[0] == detail::exec_attached;
+    if (line[0] == detail::exec_refused) events_.refusals.insert(line.substr(1));
+    if (line[0] == detail::exec_found_request) events_.found_requests.insert(line.substr(1));
   }
-  return report;
+  return events_;
 }
 
 ExecReport ExecSession::report() {

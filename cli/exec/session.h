@@ -38,11 +38,13 @@ class ExecSession {
   /// Adds up the reports of processes that have ended, and returns those of the rest.
   std::vector<detail::Report> collect();
   /// What the processes have said so far, without their models and findings.
-  ExecReport events() const;
+  const ExecReport& events();
   ExecReport report();
 
  private:
   TemporaryFolder folder_;
+  ExecReport events_;
+  std::streamoff bytes_read_ = 0;  // Of the file of events.
   detail::Reports reports_{detail::linux_system()};
   std::map<std::string, ExecReport::Model> ended_;  // By label.
   std::vector<detail::Report> latest_ended_;        // For their findings.

@@ -12,7 +12,7 @@ namespace {
 detail::RequestSizes given(const std::vector<std::uint64_t>& values) {
   std::uint64_t volume = 1;
   for (const std::uint64_t value : values) volume *= value;
-  return {values, values, {}, volume, 0, true, !values.empty()};
+  return {values, values, {}, volume, true};
 }
 
 // A prompt, the new tokens, and a seed that sizes do not follow.
@@ -86,7 +86,7 @@ TEST(HeapHistory, OnlyGrowthThatWasSeenToFollowTheSizesIsCertain) {
   EXPECT_EQ(heap_after({10, 10, 10}, linear).forecast(given({5000})).certain_bytes, 0);
   EXPECT_GT(heap_after({10, 20, 40}, linear).forecast(given({5000})).certain_bytes, 4000ULL << 20);
   detail::RequestSizes an_id = given({5000});
-  an_id.ordered.clear();
+  an_id.lengths.clear();
   EXPECT_EQ(heap_after({10, 20, 40}, linear).forecast(an_id).certain_bytes, 0);
 }
 

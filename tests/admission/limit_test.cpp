@@ -76,26 +76,34 @@ TEST_F(Limit, AnArenaThatDoesNotSuitARunMakesRoomForIt) {
   EXPECT_LE(most_held(), 300 * mb);
 }
 
-TEST_F(Limit, OneThatWasFoundOutMakesItsLikeCertainAndNowAndThenOneTriesAgain) {
+TEST_F(Limit, OneThatWasTooLargeRefusesNoOtherOfItsShape) {
   const auto model = warm_model();
-  int tries = 0;
-  for (int count = 0; count < 100; ++count) {
-    refusal_of([&] {
-      OpenRun run(*model, 170 + count);
-      ++tries;
-      run.finish();
-    });
+  for (const std::int64_t length : {5, 40}) {
+    for (int count = 0; count < 3; ++count) {
+      refusal_of([&] { OpenRun(*model, length, early_peak(170)).finish(); });
+    }
+    OpenRun(*model, length).finish();
   }
-  EXPECT_EQ(tries, 3);
-  OpenRun(*model, 140).finish();
 }
 
-TEST_F(Limit, AShapeThatWasServedIsNeverCertainToFail) {
-  const auto model = warm_model();
-  for (int count = 0; count < 3; ++count) {
-    refusal_of([&] { OpenRun(*model, 5, early_peak(170)).finish(); });
-  }
-  OpenRun(*model, 5).finish();
+TEST_F(Limit, ATrimIsBelievedWhicheverThreadSamplesAfterIt) {
+  detail::ForkSafeMutex mutex;
+  detail::Lock lock(mutex);
+  detail::Meter meter(sandbox.pool);
+  system.free_heap_bytes = 50 * mb;
+  meter.look(lock, 1);
+  ASSERT_EQ(meter.outside_bytes(), 150 * mb);
+  bool was_overtaken = false;
+  system.on_call = [&] {
+    if (system.free_heap_bytes > 0 || std::exchange(was_overtaken, true)) return;
+    system.pass(1);
+    detail::Lock other(mutex);
+    meter.look(other, 1);
+  };
+  meter.trim(lock);
+  system.on_call = [] {};
+  EXPECT_TRUE(was_overtaken);
+  EXPECT_EQ(meter.outside_bytes(), 100 * mb);
 }
 
 TEST_F(Limit, FromAColdStartRunsGoOneByOneAndAreCaughtAtTheAllocation) {

@@ -11,7 +11,7 @@ constexpr detail::RequestCarrier thread_carrier = {
     [](const std::shared_ptr<detail::RequestState>&) { return std::shared_ptr<void>(); }};
 
 std::shared_ptr<detail::RequestState> request_for(detail::ModelState& model, std::uint64_t size) {
-  return model.make_request("", {{size}, {size}, {}, size, 0, true, true});
+  return model.make_request("", {{size}, {size}, {}, size, true});
 }
 
 // The calling thread works for it.
@@ -117,7 +117,7 @@ TEST_F(Requests, OneOfANewKindStartsBesideALongOne) {
   const Block held(2 * mb);
   std::async(std::launch::async, [&] {
     const auto request = request_of_thread =
-        model->make_request("new", {{2}, {2}, {}, 2, 0, true, true});
+        model->make_request("new", {{2}, {2}, {}, 2, true});
     request->enter();
     EXPECT_TRUE(Block(2 * mb).check_and_free());
     request->release(true);

@@ -14,7 +14,7 @@
 #include <cstdio>
 #include <cstring>
 
-#include "exec_report.h"
+#include "memplan/exec_report.h"
 #include "memplan/torch_compat.h"
 
 namespace {

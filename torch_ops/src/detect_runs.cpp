@@ -4,7 +4,7 @@
 #include <ATen/record_function.h>
 #include <pthread.h>
 
-#include "../exec/exec_report.h"
+#include "memplan/exec_report.h"
 #include "detected_models.h"
 #include "memplan/bindings.h"
 #include "memplan/error.h"

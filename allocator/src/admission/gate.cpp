@@ -239,7 +239,6 @@ Refusal Gate::refusal_of(const Waiter& waiter) {
                   .needed_bytes = std::max(shown, likely),
                   .needs_more = permit.account() != nullptr && shown > likely,
                   .is_need_known = permit.account() != nullptr && shown <= likely,
-                  .reached_bytes = waiter.size > 0 ? reached : 0,
                   .available_bytes = less(given.room, queue_.room_for(0, given)),
                   .limit_bytes = waiter.awaits_turn ? 0 : room_.limit_bytes(),
                   .is_service_limit = room_.is_service_limit(),
@@ -715,24 +714,31 @@ Seconds Gate::note_work(WorkingThread& thread) {
 }
 
 // Only the kernel knows whether a thread that makes no tensor is in a long operator, or asleep.
-void Gate::look_at_threads(Seconds now) {
+void Gate::look_at_threads(Lock& lock) {
+  const Seconds now = system_.now();
   const Seconds interval = now - threads_seen_at_;
   if (interval < thread_interval) return;
   threads_seen_at_ = now;
-  // Threads that other processes keep from the cores use little of them, but are not asleep.
-  double wanted_cores = 0;
-  const bool may_widen = cores_turns_.has_waits();
+  std::vector<std::pair<System::ThreadId, double>> threads;  // With the cores that each can use.
   for (Reservation& request : queue_.open()) {
     for (WorkingThread& thread : static_cast<Permit&>(request).working_) {
       const bool has_worked = note_work(thread) > interval / working_share;
       if (has_worked && !request.is_blocked()) queue_.note_movement(request, now);
-      if (may_widen && wanted_cores < own_cores() && system_.is_runnable(thread.id_))
-        wanted_cores += thread.permit_.entry_.cores;
+      if (cores_turns_.has_waits()) threads.emplace_back(thread.id_, thread.permit_.entry_.cores);
     }
   }
-  const double used_cores = std::exchange(core_time_, Seconds(0)) / interval;
-  cores_turns_.note_use(std::max(used_cores, wanted_cores) / own_cores());
   queue_.note_time(now);
+  const double cores = own_cores();
+  const double used = std::exchange(core_time_, Seconds(0)) / interval;
+  // Threads that other processes keep from the cores use little of them, but are not asleep.
+  double wanted = 0;
+  {
+    const Unlocked unlocked(lock);
+    for (const auto& [thread, its_cores] : threads) {
+      if (wanted < cores && system_.is_runnable(thread)) wanted += its_cores;
+    }
+  }
+  cores_turns_.note_use(std::max(used, wanted) / cores);
 }
 
 // While a request is at work, the heap may be its own, so a shortage begins only when none is.
@@ -782,7 +788,7 @@ Seconds Gate::watch() noexcept try {
     std::uint64_t& peak = static_cast<Permit&>(request).heap_.peak_bytes;
     peak = std::max(peak, room_.meter.outside_bytes());
   }
-  look_at_threads(system_.now());
+  look_at_threads(lock);
   queue_.note_progress(room_.others().moved_at);
   decide_with_lease();
 

@@ -159,7 +159,7 @@ class Gate {
   void release(const void* key, std::uint64_t size);
 
   Seconds note_work(WorkingThread& thread);
-  void look_at_threads(Seconds now);
+  void look_at_threads(Lock& lock);
   /// A shortage that it finds began at `since`, or with Seconds::max() may not have begun.
   void look_for_exhaustion(Seconds since);
   Seconds time_to_next_watch(Seconds now) const;

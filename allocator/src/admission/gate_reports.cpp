@@ -89,7 +89,7 @@ void Gate::summarise(const Permit& permit, std::string_view state, RequestSummar
   summary.size = 0;
   if (const RequestSizes* const sizes = permit.sizes()) {
     const auto& shown =
-        sizes->values.size() > sizes->ordered.size() ? sizes->values : sizes->ordered;
+        sizes->values.size() > sizes->lengths.size() ? sizes->values : sizes->lengths;
     std::copy_n(shown.begin(), std::min(shown.size(), max_sizes),
                 std::back_inserter(summary.sizes));
     summary.size = sizes->volume;

@@ -22,7 +22,6 @@ struct Refusal {
   std::uint64_t needed_bytes = 0;
   bool needs_more = false;          ///< needed_bytes is only how far it got.
   bool is_need_known = false;       ///< Of the whole request. A loose tensor's is not.
-  std::uint64_t reached_bytes = 0;  ///< With the allocation that was refused, if it had started.
   std::uint64_t available_bytes = 0;
   std::uint64_t limit_bytes = 0;  ///< Zero if it waited for a turn.
   bool is_service_limit = false;

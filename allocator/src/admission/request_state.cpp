@@ -34,8 +34,7 @@ Permit::Estimate RequestState::estimate(std::uint64_t room) {
   std::optional<std::uint64_t> likely = run ? run->likely_bytes : std::nullopt;
   if (known.tensors && (likely || !run))
     likely = std::max(likely.value_or(0), known.tensors->amount);
-  const std::uint64_t certain =
-      std::max({known.certain_bytes, heap.certain_bytes, run ? run->certain_bytes : 0});
+  const std::uint64_t certain = std::max(heap.certain_bytes, run ? run->certain_bytes : 0);
 
   // One that is likely to be too large reserves nothing, so that finding out costs others the
   // least.
@@ -70,12 +69,6 @@ std::string RequestState::subject() const {
 }
 
 MemoryLimitError RequestState::error_for(const Refusal& refusal) {
-  if (refusal.reached_bytes == 0 && refusal.answer == Wait::Answer::no_room) {
-    history_.note_refused(sizes_);
-  } else if (refusal.answer == Wait::Answer::no_room ||
-             refusal.reason == MemoryLimitError::Reason::too_large) {
-    too_large_bytes_.store(refusal.reached_bytes, relaxed);
-  }
   kinds_->note_refusal();
   return refusal.error(subject(), advice(refusal));
 }
@@ -128,8 +121,7 @@ void RequestState::end(bool completed) noexcept {
     if (const std::optional<Gate::Departure> departure = gate.departure_of(*this)) {
       RequestHistory::Outcome outcome{
           .completed = completed,
-          .work = departure->work,
-          .too_large_bytes = completed ? 0 : too_large_bytes_.load(relaxed)};
+          .work = departure->work};
       if (gate.has_limit() && (!is_run() || was_joined_.load(relaxed)))
         outcome.tensor_bytes = departure->peak_bytes;
       if (completed) outcome.heap = departure->heap;

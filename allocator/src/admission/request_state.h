@@ -79,7 +79,6 @@ class RequestState : public Permit {
   std::atomic<bool> has_failed_{false};
   std::atomic<bool> has_ended_{false};
   std::atomic<bool> was_joined_{false};
-  std::atomic<std::uint64_t> too_large_bytes_{0};
 };
 
 }  // namespace memplan::detail

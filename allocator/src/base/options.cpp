@@ -12,7 +12,6 @@
 #include <variant>
 
 #include "base/log.h"
-#include "base/split_setting.h"
 #include "memplan/error.h"
 #include "memplan/option_value.h"
 #include "memplan/strategy.h"
@@ -169,7 +168,6 @@ void check_options(Options& options) {
   }
   boost::to_lower(options.log_level);
   const Log checks_the_level(options);
-  const SplitSetting checks_the_size(options);
 }
 
 }  // namespace memplan::detail

@@ -43,7 +43,7 @@ std::uint64_t HeapHistory::certain_bytes(const RequestSizes& sizes) const {
     return sample.is_firm && sample.returned_bytes > 0;
   });
   const Sample* const below = top != samples_.rend() ? far_below(*top) : nullptr;
-  if (below == nullptr || sizes.ordered.empty() || sizes.volume <= samples_.back().volume) return 0;
+  if (below == nullptr || sizes.lengths.empty() || sizes.volume <= samples_.back().volume) return 0;
   const std::uint64_t growth =
       less(top->returned_bytes, std::max(below->returned_bytes, below->is_firm ? 0 : below->bytes));
   const double proportion = ratio_of(top->returned_bytes, top->volume);

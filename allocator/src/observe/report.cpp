@@ -10,6 +10,7 @@
 
 #include "base/log.h"
 #include "memplan/error.h"
+#include "memplan/exec_report.h"
 #include "observe/findings.h"
 #include "observe/health_json.h"
 
@@ -51,7 +52,7 @@ std::string variable(const char* name) {
 }  // namespace
 
 std::string exec_folder_of_process() {
-  return variable("MEMPLAN_EXEC_REPORT");
+  return variable(exec_report_variable);
 }
 
 std::string metrics_folder_of_process() {

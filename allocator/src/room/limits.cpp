@@ -84,6 +84,10 @@ Limits::Limits(const Options& options, System& system)
   } else if (text) {
     kernel_cache = std::min<std::uint64_t>(parse_count("kernel_cache", *text), INT_MAX);
   }
+  if (const auto text = text_of(options.split_batches)) {
+    splits_batches = true;
+    if (text != "auto") part_bytes = positive_count("split_batches", *text);
+  }
   if (share || spill_bytes > 0 || turns == Turns::automatic)
     find_service(options.service, system.container());
 }

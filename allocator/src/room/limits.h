@@ -40,6 +40,8 @@ struct Limits {
   std::uint64_t concurrent_runs = 0;  ///< For Turns::counted.
   std::optional<std::uint64_t> kernel_cache;
   bool takes_stored_kernel_cache = false;  ///< For "auto".
+  bool splits_batches = false;
+  std::optional<std::uint64_t> part_bytes;  ///< Empty for "auto".
   Log log;
   std::string model_name;
 

@@ -54,7 +54,7 @@ void Meter::glance(Lock& lock) {
   if (sampled_at_ == last_sample) outside_ = std::max(outside_, least);
 }
 
-void Meter::sample(Lock& lock, bool after_trim) {
+void Meter::sample(Lock& lock) {
   const Seconds now = system_.now();
   const Seconds cpu_time = system_.cpu_time_of(system_.thread_id());
   const auto [least, most] = measure(lock, true);
@@ -63,13 +63,13 @@ void Meter::sample(Lock& lock, bool after_trim) {
   sampling_time_ = system_.cpu_time_of(system_.thread_id()) - cpu_time;
   // The pool also gives pages back for other reasons, so a fall takes two samples to believe.
   const std::uint64_t earlier = std::exchange(latest_most_, most);
-  outside_ = std::clamp(outside_, least, after_trim ? most : std::max(most, earlier));
+  outside_ = std::clamp(outside_, least, std::max(most, earlier));
   trimmed_to_ = std::min(trimmed_to_, outside_);
 }
 
 void Meter::look(Lock& lock, double share) {
   const Seconds interval = std::min(share * sampling_time_, max_sample_interval);
-  system_.now() >= sampled_at_ + interval ? sample(lock, false) : glance(lock);
+  system_.now() >= sampled_at_ + interval ? sample(lock) : glance(lock);
 }
 
 void Meter::trim(Lock& lock) {
@@ -77,7 +77,10 @@ void Meter::trim(Lock& lock) {
   lock.unlock();
   system_.trim_heap();
   lock.lock();
-  sample(lock, true);
+  // Earlier samples are void, so the fall is believed whichever thread takes the next.
+  sampled_at_ = system_.now();
+  latest_most_ = 0;
+  sample(lock);
   trimmed_to_ = outside_;
   next_trim_ = start + trimming_share * (system_.now() - start);
 }

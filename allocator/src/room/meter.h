@@ -45,7 +45,7 @@ class Meter {
  private:
   /// The pool may change while it is measured, so the truth lies in the range.
   Range measure(Lock& lock, bool is_exact);
-  void sample(Lock& lock, bool after_trim);
+  void sample(Lock& lock);
 
   Pool& pool_;
   System& system_;

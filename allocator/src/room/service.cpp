@@ -29,11 +29,9 @@ std::uint64_t checksum_of(const WorkerRecord& record) {
 }
 
 // Zero once it has gone.
-std::int64_t cpu_time_of_process(int process) {
+Seconds cpu_time_of_process(int process) {
   clockid_t clock = 0;
-  timespec time{};
-  if (clock_getcpuclockid(process, &clock) == 0) clock_gettime(clock, &time);
-  return time.tv_sec * 1'000'000'000 + time.tv_nsec;
+  return clock_getcpuclockid(process, &clock) == 0 ? linux_system().cpu_time_of(clock) : Seconds(0);
 }
 
 }  // namespace
@@ -57,9 +55,9 @@ void Service::check() {
   }
   one_is_exiting_ = false;
   for (auto one = exiting_.begin(); one != exiting_.end();) {
-    const std::int64_t time = cpu_time_of_process(one->first);
+    const Seconds time = cpu_time_of_process(one->first);
     one_is_exiting_ |= time > std::exchange(one->second, time);
-    one = time == 0 ? exiting_.erase(one) : std::next(one);
+    one = time == Seconds(0) ? exiting_.erase(one) : std::next(one);
   }
 }
 

@@ -69,7 +69,7 @@ class Service {
   WorkerRecord published_;
   std::vector<WorkerRecord> buffer_{16};
   std::vector<Worker> others_;
-  std::map<int, std::int64_t> exiting_;  // The CPU time of each process, in nanoseconds.
+  std::map<int, Seconds> exiting_;  // The CPU time of each process.
   bool one_is_exiting_ = false;
 };
 

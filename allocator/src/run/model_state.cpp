@@ -201,7 +201,7 @@ std::string ModelState::advice_on(const RunShape& shape, const Refusal& refusal)
   };
   const std::optional<std::uint64_t> fit =
       largest_within(less(refusal.available_bytes, Gate::request_margin_bytes), rows - 1, need);
-  if (!split_setting_.is_on && (fit || (rows > most_channels && !need(1)))) {
+  if (!limits().splits_batches && (fit || (rows > most_channels && !need(1)))) {
     note_batch({.bytes = refusal.needed_bytes, .rows_that_fit = fit});
   }
   return fit ? "A batch of " + std::to_string(*fit) + " would fit." : "";
@@ -209,7 +209,7 @@ std::string ModelState::advice_on(const RunShape& shape, const Refusal& refusal)
 
 void ModelState::note_batch(const Health::LargeBatch& batch) {
   if (reporter_.health().note_large_batch(batch)) reporter_.post(true);
-  if (split_setting_.is_on && !has_warned_of_batch_.exchange(true, std::memory_order_relaxed)) {
+  if (limits().splits_batches && !has_warned_of_batch_.exchange(true, std::memory_order_relaxed)) {
     log_.warn(in_one_line(finding_of_large_batch(batch)));
   }
 }

@@ -4,7 +4,6 @@
 #include <string>
 #include <vector>
 
-#include "base/split_setting.h"
 #include "plans/plan_store.h"
 #include "run/batch_sizes.h"
 #include "run/health_reporter.h"
@@ -73,7 +72,6 @@ class ModelState final : public RunOwner,
 
   const Options& options() const { return options_; }
   const Limits& limits() const { return account_.limits; }
-  const SplitSetting& split_setting() const { return split_setting_; }
   PlanStore& store() { return *store_; }
 
  private:
@@ -87,7 +85,6 @@ class ModelState final : public RunOwner,
   void note_loaded(std::span<const std::shared_ptr<const Schedule>> schedules);
 
   const Options options_;
-  const SplitSetting split_setting_{options_};
   const Host host_;
   const Log log_;
   const std::shared_ptr<PlanStore> store_;

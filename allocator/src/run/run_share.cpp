@@ -1,8 +1,5 @@
 #include "run/run_share.h"
 
-#include <bit>
-
-#include "base/hash.h"
 #include "run/batch_sizes.h"
 #include "run/current_request.h"
 #include "run/run_needs.h"
@@ -18,16 +15,11 @@ constexpr std::uint64_t min_top_step = 1 << 20;
 // plan.
 constexpr std::uint64_t large_run_share = 16;
 
-// A number such as a stride may lower the need as it rises, so only equal ones are alike.
 RequestSizes sizes_of(const RunShape& shape) {
-  RequestSizes sizes{.values = {shape.digest.elements},
-                     .volume = shape.digest.elements,
-                     .tag = shape.family(),
-                     .tell_all = shape.has_dims() && shape.unread_values == shape.numbers.size()};
-  sizes.ordered.assign(shape.dims().begin(), shape.dims().end());
-  sizes.numbers.assign(shape.numbers.begin(), shape.numbers.end());
-  for (const double number : shape.numbers) mix(sizes.tag, std::bit_cast<std::uint64_t>(number));
-  return sizes;
+  return {.values = {shape.digest.elements},
+          .lengths = {shape.dims().begin(), shape.dims().end()},
+          .numbers = {shape.numbers.begin(), shape.numbers.end()},
+          .volume = shape.digest.elements};
 }
 
 /// A run that is a request of its own.

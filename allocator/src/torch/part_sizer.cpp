@@ -45,7 +45,7 @@ struct PartSizer::State {
 
 // The room changes with the load, so only the first that is seen counts.
 PartBudget PartSizer::State::budget() {
-  if (const auto bytes = model.split_setting().bytes) return {*bytes};
+  if (const auto bytes = model.limits().part_bytes) return {*bytes};
   Gate& gate = model.runtime().gate;
   if (!gate.has_limit()) return PartBudget::automatic({}, at::get_num_threads());
   Lock lock(mutex);
@@ -59,7 +59,7 @@ PartBudget PartSizer::State::budget() {
 }
 
 bool splits_batches(const ModelMemory& memory) {
-  return state_of(memory).split_setting().is_on;
+  return state_of(memory).limits().splits_batches;
 }
 
 PartSizer::PartSizer(ModelMemory& its_memory)
@@ -68,7 +68,7 @@ PartSizer::PartSizer(ModelMemory& its_memory)
 PartSizer::~PartSizer() = default;
 
 bool PartSizer::is_small(Inputs inputs) {
-  if (is_measuring_a_call || !state_->model.split_setting().is_on) return true;
+  if (is_measuring_a_call || !state_->model.limits().splits_batches) return true;
   const std::optional<std::uint64_t> bytes = state_->model.predict(read_inputs(inputs));
   const std::uint64_t budget = state_->budget().bytes;
   return bytes && *bytes <= budget / 2;

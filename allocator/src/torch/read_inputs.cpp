@@ -166,7 +166,7 @@ RunShape read_inputs(Inputs inputs) {
 // The volume is the product of the numbers and of the tensors' elements together.
 RequestSizes read_sizes(Inputs sizes) {
   constexpr auto most = static_cast<double>(RunShape::max_dim);
-  RequestSizes read{.are_given = true, .tell_all = !sizes.empty()};
+  RequestSizes read{.are_given = true};
   double product = 1;
   double elements = 0;
   for (const c10::IValue& size : sizes) {
@@ -191,7 +191,7 @@ RequestSizes read_sizes(Inputs sizes) {
     throw Error("a request has " + std::to_string(read.values.size()) + " sizes, but may have " +
                 std::to_string(RequestSizes::max_values) + " at most");
   }
-  read.ordered = read.values;
+  read.lengths = read.values;
   read.volume = static_cast<std::uint64_t>(std::min(product * std::max(elements, 1.0), most));
   return read;
 }

@@ -68,11 +68,9 @@ class Scopes:
         memory: Memory | None,
         name: str,
         values: list[int],
-        ordered: list[int],
+        lengths: list[int],
         volume: int,
-        tag: int,
         are_given: bool,
-        tell_all: bool,
     ) -> None: ...
     def _hold(self) -> Hold: ...
     def _push(self, hold: Hold, binds_thread: bool) -> None: ...

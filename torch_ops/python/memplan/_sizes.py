@@ -22,11 +22,9 @@ class Sizes(NamedTuple):
 
     name: str
     values: list[int]
-    ordered: list[int]
+    lengths: list[int]
     volume: int
-    tag: int
     are_given: bool
-    tell_all: bool
 
 
 def _as_size(number: float) -> int:
@@ -67,7 +65,7 @@ def given_sizes(name: str, sizes: tuple[Any, ...]) -> Sizes:
     if len(values) > _MAX_VALUES:
         raise ValueError(f"a request has {len(values)} sizes, but may have {_MAX_VALUES} at most")
     volume = _as_size(product * max(elements, 1))
-    return Sizes(name, values, values, volume, 0, True, bool(values))
+    return Sizes(name, values, values, volume, True)
 
 
 class _Reader:
@@ -76,32 +74,26 @@ class _Reader:
     def __init__(self) -> None:
         self.signature: list[str] = []
         self.values: list[int] = []
-        self.ordered: list[int] = []
-        self.others: list[object] = []  # Only equal ones make two calls alike.
+        self.lengths: list[int] = []
         self.volume = 0
-        self.tell_all = True
 
     def _add_lengths(self, label: str, lengths: list[int]) -> None:
         self.signature.append(f"{label}[{len(lengths)}]")
         self.values += lengths
-        self.ordered += lengths
+        self.lengths += lengths
         self.volume += math.prod(lengths)
 
     def read(self, label: str, value: Any, depth: int = 0) -> None:
         kind = type(value)
         if len(self.values) >= _MAX_VALUES:
-            self.tell_all = False
-        elif value is None or kind is bool:
-            self.others.append((label, value))
-        elif kind is int or kind is float:
+            return
+        if kind is int or kind is float:
             self.signature.append(label)
             self.values.append(_as_size(value))
-            self.others.append(value)
         elif (shape := _shape_of(value)) is not None:
             self._add_lengths(label, shape)
         elif kind is str or kind is bytes or kind is bytearray:
             self._add_lengths(label, [len(value)])
-            self.tell_all = False
         elif kind is list or kind is tuple:
             self._read_sequence(label, value)
         elif issubclass(kind, dict | UserDict) and depth < _MAX_DEPTH:
@@ -111,8 +103,6 @@ class _Reader:
         elif kind.__name__ == "GenerationConfig":
             for name in _GENERATION_SIZES:
                 self.read(name, vars(value).get(name), depth + 1)
-        elif not issubclass(kind, torch.nn.Module):
-            self.tell_all = False
 
     def _read_sequence(self, label: str, items: list[Any] | tuple[Any, ...]) -> None:
         """A batch is padded to its longest item, so that counts beside its length."""
@@ -123,13 +113,10 @@ class _Reader:
             elif (shape := _shape_of(item)) is not None:
                 longest = max(longest, _as_size(math.prod(shape)))
         self._add_lengths(label, [len(items), longest])
-        self.tell_all = False
 
     def _read_mapping(self, label: str, items: dict[Any, Any], depth: int) -> None:
         if not issubclass(type(items), dict):
-            self.tell_all = False
             return
-        self.tell_all &= dict.__len__(items) <= _MAX_VALUES
         for _, (key, item) in zip(range(_MAX_VALUES), dict.items(items), strict=False):
             self.read(key if type(key) is str else label, item, depth + 1)
 
@@ -146,9 +133,7 @@ def sizes_of_call(
     return Sizes(
         f"{name}({','.join(reader.signature)})",
         reader.values[:_MAX_VALUES],
-        reader.ordered,
+        reader.lengths,
         _as_size(reader.volume or math.prod(max(value, 1) for value in reader.values)),
-        hash(tuple(reader.others)) % 2**64,
         may_do_anything,
-        reader.tell_all and bool(reader.values),
     )

@@ -210,12 +210,10 @@ void bind_requests(py::module_& module) {
   using Values = std::vector<std::uint64_t>;
   py::class_<Scopes>(module, "Scopes", py::module_local())
       .def(py::init([](std::shared_ptr<ModelMemory> memory, std::string name, Values values,
-                       Values ordered, std::uint64_t volume, std::uint64_t tag, bool are_given,
-                       bool tell_all) {
+                       Values lengths, std::uint64_t volume, bool are_given) {
         return std::make_unique<Scopes>(
             std::move(memory), std::move(name),
-            detail::RequestSizes{
-                std::move(values), std::move(ordered), {}, volume, tag, are_given, tell_all});
+            detail::RequestSizes{std::move(values), std::move(lengths), {}, volume, are_given});
       }))
       .def("_hold", &Scopes::hold)
       .def("_push", &Scopes::push)

@@ -17,7 +17,7 @@ _FOLDER = os.path.dirname(os.path.abspath(__file__))
 
 
 def _report(kind: str, text: str) -> None:
-    """torch_ops/exec/exec_report.h has the kinds."""
+    """memplan/exec_report.h has the kinds."""
     folder = os.environ.get("MEMPLAN_EXEC_REPORT", "")
     if os.access(folder, os.W_OK):
         with open(os.path.join(folder, "events"), "a") as events:

@@ -8,9 +8,8 @@
 #include <cstdio>
 #include <cstdlib>
 
-// How the processes under `memplan exec` report to it. They share a folder, which holds one
-// file that each appends lines to. sitecustomize.py writes there
-// too.
+// How the processes under `memplan exec` report to it. They share a folder, which holds one file
+// that each appends lines to. sitecustomize.py writes there too. None of it is public.
 
 namespace memplan::detail {
 
