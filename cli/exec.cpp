@@ -6,9 +6,9 @@
 #include "exec/session.h"
 #include "exec/signals.h"
 #include "exec/summary.h"
-#include "memplan/exec_report.h"
 #include "mallocs.h"
 #include "memplan/error.h"
+#include "memplan/exec_report.h"
 #include "option_flags.h"
 
 namespace memplan::cli {

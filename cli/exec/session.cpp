@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <fstream>
 
-#include "memplan/exec_report.h"
 #include "installation.h"
 #include "mallocs.h"
 #include "memplan/error.h"
+#include "memplan/exec_report.h"
 
 namespace memplan::cli {
 namespace {

@@ -116,8 +116,7 @@ TEST_F(Requests, OneOfANewKindStartsBesideALongOne) {
   const OpenRequest stream(*model, 2);
   const Block held(2 * mb);
   std::async(std::launch::async, [&] {
-    const auto request = request_of_thread =
-        model->make_request("new", {{2}, {2}, {}, 2, true});
+    const auto request = request_of_thread = model->make_request("new", {{2}, {2}, {}, 2, true});
     request->enter();
     EXPECT_TRUE(Block(2 * mb).check_and_free());
     request->release(true);

@@ -4,10 +4,10 @@
 #include <ATen/record_function.h>
 #include <pthread.h>
 
-#include "memplan/exec_report.h"
 #include "detected_models.h"
 #include "memplan/bindings.h"
 #include "memplan/error.h"
+#include "memplan/exec_report.h"
 #include "memplan/hooks.h"
 #include "script_classes.h"
 

@@ -20,8 +20,8 @@ struct Refusal {
   Wait::Answer answer = Wait::Answer::no_room;
   MemoryLimitError::Reason reason = MemoryLimitError::Reason::busy;
   std::uint64_t needed_bytes = 0;
-  bool needs_more = false;          ///< needed_bytes is only how far it got.
-  bool is_need_known = false;       ///< Of the whole request. A loose tensor's is not.
+  bool needs_more = false;     ///< needed_bytes is only how far it got.
+  bool is_need_known = false;  ///< Of the whole request. A loose tensor's is not.
   std::uint64_t available_bytes = 0;
   std::uint64_t limit_bytes = 0;  ///< Zero if it waited for a turn.
   bool is_service_limit = false;

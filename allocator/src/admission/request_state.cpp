@@ -119,9 +119,7 @@ void RequestState::end(bool completed) noexcept {
   if (has_ended_.exchange(true, relaxed)) return;
   try {
     if (const std::optional<Gate::Departure> departure = gate.departure_of(*this)) {
-      RequestHistory::Outcome outcome{
-          .completed = completed,
-          .work = departure->work};
+      RequestHistory::Outcome outcome{.completed = completed, .work = departure->work};
       if (gate.has_limit() && (!is_run() || was_joined_.load(relaxed)))
         outcome.tensor_bytes = departure->peak_bytes;
       if (completed) outcome.heap = departure->heap;

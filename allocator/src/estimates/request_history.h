@@ -17,8 +17,8 @@ class RequestHistory {
   struct Forecast {
     std::optional<SizeCurve::Forecast> tensors;
     HeapHistory::Forecast heap;
-    std::optional<Seconds> work;      ///< The CPU time of its threads.
-    bool has_new_numbers = false;     ///< A numeric argument is far from all that it has been.
+    std::optional<Seconds> work;   ///< The CPU time of its threads.
+    bool has_new_numbers = false;  ///< A numeric argument is far from all that it has been.
   };
   struct Outcome {
     bool completed = false;
