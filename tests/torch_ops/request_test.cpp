@@ -27,11 +27,12 @@ class Requests : public testing::Test {
   static void make_large() { at::empty({most_of_the_room}, at::kByte); }
 
   ModelMemory memory{{.memory_limit = "8G", .max_wait_seconds = 0, .kernel_cache = 1024}};
+  // A task that returned its tensor would let go of it only some time after the wait.
   torch::jit::Module module = script(R"(
 def make(self, size: int):
-    return torch.empty([size], dtype=0)
+    return torch.empty([size], dtype=0).numel()
 def forward(self, size: int):
-    return torch.wait(fork(self.make, size)).numel()
+    return torch.wait(fork(self.make, size))
 )",
                                      std::make_shared<WithFork>());
 };

@@ -18,8 +18,8 @@ using Reason = MemoryLimitError::Reason;
 // Threads keep MKL's buffers until the process has grown by one part in this many of the room.
 constexpr std::uint64_t caches_share = 8;
 
-// How often the gate's thread looks: while it measures a heap or waits for another worker, which
-// cannot wake it; while there are requests or pages to spare; and otherwise.
+// How often the gate's thread looks: while it measures a heap; while there are requests or pages to
+// spare; and otherwise.
 constexpr Seconds close_interval{0.002};
 constexpr Seconds busy_interval{0.005};
 constexpr Seconds idle_interval{0.1};
@@ -338,7 +338,7 @@ bool Gate::is_answered(Lock& lock, Waiter& waiter) {
     room_.make_sure(lock);
     decide_with_lease(true);
   }
-  const bool awaits_pages = room_.lease() != nullptr && room_.lease()->own.short_by > 0;
+  const bool awaits_pages = room_.lease() != nullptr && room_.lease()->own.asked > 0;
   if (waiter.answer == Answer::pending && now >= waiter.deadline &&
       (waiter.awaits_turn || !awaits_pages)) {
     withdraw(waiter);
@@ -763,7 +763,7 @@ Seconds Gate::time_to_next_watch(Seconds now) const {
     return room_.lease() != nullptr ? Service::silence_of_stopped / 4 : longest_sleep;
   }
   const bool has_others = room_.others().workers > 0;
-  if (measured_permits_ > 0 || (has_others && queue_.has_waits())) return close_interval;
+  if (measured_permits_ > 0) return close_interval;
   const bool is_busy = queue_.totals().open > 0 || queue_.has_waits() ||
                        now < active_at_ + idle_interval ||
                        (has_others && room_.lease()->own.lease > room_.meter.used_bytes());

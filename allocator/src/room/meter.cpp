@@ -11,7 +11,7 @@ constexpr Seconds max_sample_interval{0.1};
 // Trimming holds malloc's locks and costs page faults. So it waits for something to gain, and takes
 // at most one part in this many of the time.
 constexpr std::uint64_t bytes_worth_a_trim = 4 << 20;
-constexpr double trimming_share = 20;
+constexpr double trimming_share = 100;
 
 }  // namespace
 

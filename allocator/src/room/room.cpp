@@ -178,7 +178,7 @@ Room::Unused Room::unused_while_loading(Lock& lock, std::uint64_t wanted) {
 
 void Room::give_back(Lock& lock) {
   const Needs present = needs();
-  if (lease_) lease_->cut(present);
+  if (lease_) lease_->cut(present, beside_pool_);
   if (has_limit()) {
     set_ceiling(supply(present.claimed), beside_pool_);
     const Unlocked unlocked(lock);

@@ -47,7 +47,7 @@ void RoomLease::look(const Needs& needs, Seconds now) {
     sum.kept += its.kept;
     sum.earlier += its.earlier;
     sum.spare += less(record.lease, its.claimed);
-    sum.short_by = std::max(sum.short_by, record.short_by);
+    sum.asked = std::max(sum.asked, record.asked);
     sum.best_room = std::max(sum.best_room, record.best_room);
     sum.moved_at = std::max(sum.moved_at, its.moved_at);
     sum.are_moving |= its.is_moving;
@@ -95,24 +95,28 @@ void RoomLease::settle(const Needs& needs, Seconds now) {
   publish(needs, now);
 }
 
-void RoomLease::cut(const Needs& needs) {
-  const std::uint64_t in_use = with_slack(std::max(own.resident, needs.claimed), needs);
-  const std::uint64_t kept =
-      std::min({in_use, less(own.lease, others_.short_by), less(whole_room(), others_.leased)});
-  own.lease = std::min(own.lease, std::max(kept, needs.claimed));
+// What other workers have given up already counts toward what is asked, so no more pages move than
+// are needed.
+void RoomLease::cut(const Needs& needs, std::uint64_t beside_pool) {
+  const std::uint64_t in_use =
+      with_slack(std::max(own.resident + beside_pool, needs.claimed), needs);
+  const std::uint64_t unasked = less(whole_room(), others_.leased + others_.asked);
+  own.lease = std::min(own.lease, std::max(std::min(in_use, unasked), needs.claimed));
 }
 
 // Pages that others give back cost them faults, so it asks only for what lets a wait go on.
 void RoomLease::publish(const Needs& needs, Seconds now) {
   own.needs = limit ? needs : Needs{.is_busy = needs.is_busy, .is_spilling = needs.is_spilling};
   own.needs.has_explorer |= may_explore_;
-  own.short_by = 0;
+  own.asked = 0;
   for (const std::uint64_t room : {own.needs.for_any, own.needs.for_first}) {
     const std::uint64_t lack = less(room + others_.leased + yielded_, whole_room());
-    if (room > 0 && lack <= others_.spare) own.short_by = std::max(own.short_by, lack);
+    if (room > 0 && lack > 0 && lack <= others_.spare)
+      own.asked = std::max(own.asked, less(room + yielded_, own.lease));
   }
   const bool nothing_moves = !needs.is_moving && !others_.are_moving;
-  if (nothing_moves && own.needs.first_since < Seconds::max()) own.short_by = others_.spare;
+  if (nothing_moves && own.needs.first_since < Seconds::max())
+    own.asked = others_.spare > 0 ? boundless_bytes : 0;
   service.publish(own, now);
 }
 

@@ -27,7 +27,7 @@ class RoomLease {
     std::uint64_t kept = 0;
     std::uint64_t earlier = 0;
     std::uint64_t spare = 0;  ///< The part that they give up on request.
-    std::uint64_t short_by = 0;
+    std::uint64_t asked = 0;
     std::uint64_t best_room = 0;
     std::uint64_t spilled = 0;
     std::optional<WorkerRecord> first;  ///< Of the worker whose wait is the oldest.
@@ -47,7 +47,7 @@ class RoomLease {
   void extend(const Needs& needs, Seconds now);
   void settle(const Needs& needs, Seconds now);
   /// Gives up what is unused or asked for. The pool must shrink before the others hear of it.
-  void cut(const Needs& needs);
+  void cut(const Needs& needs, std::uint64_t beside_pool);
   void publish(const Needs& needs, Seconds now);
 
   void start_again_in_child() {

@@ -17,7 +17,7 @@ constexpr Seconds heartbeat_interval{0.1};
 // counts until its worker's next heartbeat.
 constexpr int max_reads = 3;
 // It changes with the meaning of a record, so that other versions' records count as damaged.
-constexpr std::uint64_t record_version = 2;
+constexpr std::uint64_t record_version = 3;
 
 using Words = std::array<std::uint64_t, sizeof(WorkerRecord) / sizeof(std::uint64_t)>;
 

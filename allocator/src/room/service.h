@@ -16,7 +16,7 @@ struct WorkerRecord {
   std::uint64_t outside = 0;    ///< What it holds besides its tensors and its pool.
   std::uint64_t resident = 0;   ///< What those hold.
   std::uint64_t lease = 0;      ///< What they and its reservations may take.
-  std::uint64_t short_by = 0;   ///< It asks the others to cut their leases by this much.
+  std::uint64_t asked = 0;      ///< It asks the others to leave this much unleased.
   std::uint64_t best_room = 0;  ///< The most that the service has lately had.
   std::uint64_t spilled = 0;
   Needs needs;
