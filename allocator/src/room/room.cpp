@@ -19,9 +19,11 @@ constexpr Seconds check_interval{0.02};
 constexpr Seconds measuring_interval{0.1};
 // A change of the container's limit is followed this soon, whatever that costs.
 constexpr Seconds cgroup_interval{0.5};
-// Measuring takes at most one part in this many of a core: as a rule, and when it is done closely.
+// Measuring takes at most one part in this many of a core: of the service, of the process, and of
+// the process when it is done closely.
 constexpr double measuring_share = 100;
-constexpr double close_measuring_share = 4;
+constexpr double sampling_share = 200;
+constexpr double close_sampling_share = 4;
 // Spilled tensors may have this part of the limit in the kernel's cache, even with no room left.
 constexpr std::uint64_t cache_share = 8;
 constexpr std::uint64_t min_cache_bytes = 16 << 20;
@@ -251,7 +253,7 @@ void Room::look(Lock& lock, bool closely) {
         present.for_first > 0 || others().first || open_bytes() <= present.claimed;
     is_short&& meter.is_worth_trimming(system_.now())
         ? meter.trim(lock)
-        : meter.look(lock, closely ? close_measuring_share : measuring_share);
+        : meter.look(lock, closely ? close_sampling_share : sampling_share);
   }
   check_service(lock, false);
   note_figures();
