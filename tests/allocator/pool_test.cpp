@@ -154,6 +154,19 @@ TEST_F(Pool, ALargeBlockThatIsMostlyUnwrittenGoesBackWhenFreed) {
   }
 }
 
+TEST_F(Pool, ALeaseWhoseTopHasGoneBackIsNotTakenForSparse) {
+  detail::Lease lease;
+  ASSERT_EQ(pool.open(lease, 64 * mebibyte, UINT64_MAX), Result::granted);
+  detail::mark_live(lease.base(), 64 * mebibyte);
+  std::memset(lease.base(), 1, 64 * mebibyte);
+  lease.lower_top(8 * mebibyte);
+  pool.reclaim();
+  pool.shrink_to(0);
+  detail::LiveSlices none;
+  pool.close(lease, none);
+  EXPECT_GE(pool.usage().resident_bytes, 8 * mebibyte);
+}
+
 TEST_F(Pool, ASparseBlockKeepsItsPagesOnlyWhileItIsWrittenInTheSamePlaces) {
   const auto keeps_after = [this](int times, std::uint64_t offset) {
     for (int count = 0; count < times; ++count) {

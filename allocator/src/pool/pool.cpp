@@ -273,6 +273,8 @@ void Pool::give_back_unless_reusable(Lock& lock, Range freed, bool was_lease) {
     return free_pages_.give_back_within(
         lock, {freed.begin - Pages::guard_bytes, freed.end + Pages::guard_bytes});
   }
+  // Pages that have left a lease's top, as under a limit, would pass for unwritten.
+  if (!pages_.states().resident.contains_all(space_.pages_around(freed))) return;
   const SparseUse::Verdict verdict = sparse_use_.judge(lock, freed, was_lease);
   if (verdict == SparseUse::Verdict::keep) return;
   verdict == SparseUse::Verdict::give_back_all ? free_pages_.give_back(lock, {})
