@@ -93,7 +93,7 @@ TEST_F(Service, WhatAKilledServiceLeftIsRemovedByTheNext) {
   std::filesystem::create_directory(left);
   std::filesystem::permissions(left, std::filesystem::perms::owner_all);
   std::ofstream(left / "workers") << "x";
-  const detail::ServiceFolder next("", "next", system.places, 8);
+  const detail::Service next("next", system.places);
   EXPECT_FALSE(std::filesystem::exists(left));
 }
 

@@ -10,6 +10,7 @@
 
 #include "memplan/error.h"
 #include "memplan/files.h"
+#include "support/mock_files.h"
 #include "support/programs.h"
 
 // The heap fails on demand. One count is for the test's thread and one for the planning thread.
@@ -21,6 +22,7 @@ std::atomic<long> news_left_elsewhere{-1};
 std::atomic<unsigned> microseconds_a_new_elsewhere{0};
 std::atomic<std::size_t> largest_new{SIZE_MAX};
 std::atomic<bool> ignores_hints{false};
+thread_local std::function<void()>* before_large_new = nullptr;
 
 }  // namespace
 
@@ -35,6 +37,7 @@ extern "C" void* mmap(void* at, std::size_t size, int access, int flags, int fil
   auto& left = is_test_thread ? news_left_here : news_left_elsewhere;
   if (left == 0 || size > largest_new) throw std::bad_alloc();
   if (left > 0) --left;
+  if (size > 1 << 16 && before_large_new != nullptr) (*std::exchange(before_large_new, nullptr))();
   if (microseconds_a_new_elsewhere > 0 && !is_test_thread) usleep(microseconds_a_new_elsewhere);
   return std::malloc(size);
 }
@@ -359,6 +362,36 @@ TEST(FaultDeathTest, ExitStopsAJobAndWaitsForIt) {
   EXPECT_EXIT(exit_during_a_job(), testing::ExitedWithCode(0), "");
 }
 
+TEST(Fault, AFirstReportCostsNoMoreBesideManyOtherFiles) {
+  is_test_thread = true;
+  const MockFiles files;
+  FakeSystem system;
+  system.places = {files.root};
+  const auto news_beside = [&](int others) {
+    for (int other = 0; other < others; ++other) files.write(std::to_string(other), "");
+    news_left_here = 1'000'000;
+    detail::Reports(system).post({});
+    return 1'000'000 - news_left_here.exchange(-1);
+  };
+  const long few = news_beside(1);
+  EXPECT_LE(news_beside(200), few);
+}
+
+TEST(Fault, ARunPostsWhileReportsAreRead) {
+  const MockFiles files;
+  files.write("other", "");
+  FakeSystem system;
+  system.places = {files.root};
+  EXPECT_EQ(0, in_child([&] {
+              detail::Reports reports(system);
+              reports.post({});
+              bool has_posted = false;
+              std::function<void()> post = [&] { has_posted = reports.post_stats("model", {}); };
+              before_large_new = &post;  // The buffer for a report's rows.
+              return reports.collect().live.size() == 1 && has_posted;
+            }));
+}
+
 [[noreturn]] void fork_during_first_use() {
   is_test_thread = true;
   microseconds_a_new_elsewhere = 2000;
@@ -368,7 +401,11 @@ TEST(FaultDeathTest, ExitStopsAJobAndWaitsForIt) {
     made = true;
   });
   while (!made) {
-    if (in_child([] { return make_model() != nullptr; }) != 0) _exit(1);
+    const int status = in_child([] {
+      microseconds_a_new_elsewhere = 0;
+      return make_model() != nullptr;
+    });
+    if (status != 0) _exit(1);
   }
   _exit(0);
 }

@@ -102,7 +102,8 @@ def test_on_a_phone_every_point_and_line_has_its_own_name_and_colour(browser, co
         places = dict(each(marks, f"[getComputedStyle(n).{paint}, {end}]"))
         starts = each(".leader", "n.points[0].y")
         assert len(places) == 8
-        assert [places[colour] for colour in each(".name", "getComputedStyle(n).fill")] == starts
+        ends = [places[colour] for colour in each(".name", "getComputedStyle(n).fill")]
+        assert ends == pytest.approx(starts, abs=0.01)  # The browser parses each to a float32.
 
 
 def test_the_tip_follows_the_view_and_a_zoom_keeps_the_chosen_buffer(browser, steps):
