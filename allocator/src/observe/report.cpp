@@ -44,6 +44,34 @@ bool write_at(const fs::path& path, int flags, std::size_t offset, std::string_v
   return is_written;
 }
 
+std::optional<Report> read_report(const fs::path& path, int reads) try {
+  if (!fs::is_regular_file(path) || fs::file_size(path) > max_file_bytes) return {};
+  std::vector<Row> rows(max_rows);
+  std::ifstream file(path);
+  file.read(reinterpret_cast<char*>(rows.data()), rows_bytes);
+  auto report = nlohmann::json::parse(file).get<Report>();
+  for (Row& row : rows) {
+    const std::string label(row.label.data(), strnlen(row.label.data(), row.label.size()));
+    if (label.empty()) continue;
+    auto model = std::ranges::find_if(report.models, [&](const ModelStatus& one) {
+      return one.label.substr(0, row.label.size() - 1) == label;
+    });
+    if (model == report.models.end()) model = report.models.insert(model, {label});
+    model->has_ended = row.has_ended != 0;
+    std::size_t index = 0;
+    for_each_number([&]<class Type>(Type Stats::* field, auto...) {
+      const double number = row.numbers.at(index++);
+      model->stats.*field = number >= 0 && number < 0x1p63 ? static_cast<Type>(number) : 0;
+    });
+  }
+  for (ModelStatus& model : report.models) model.process = report.pid;
+  return report;
+} catch (const std::exception&) {
+  if (reads == 1) return {};
+  std::this_thread::sleep_for(time_between_reads);
+  return read_report(path, reads - 1);
+}
+
 std::string variable(const char* name) {
   const char* const value = std::getenv(name);
   return value != nullptr ? value : "";
@@ -162,34 +190,10 @@ void Reports::post(const Report& report) {
   for (const ModelStatus& model : report.models) write_row(model.label, model.stats, false);
 }
 
-Reports::Found Reports::collect(const std::string& exec_folder) {
-  const auto read = [](const fs::path& path) {
-    std::vector<Row> rows(max_rows);
-    if (!fs::is_regular_file(path) || fs::file_size(path) > max_file_bytes) throw Error("");
-    std::ifstream file(path);
-    file.read(reinterpret_cast<char*>(rows.data()), rows_bytes);
-    auto report = nlohmann::json::parse(file).get<Report>();
-    for (Row& row : rows) {
-      const std::string label(row.label.data(), strnlen(row.label.data(), row.label.size()));
-      if (label.empty()) continue;
-      auto model = std::ranges::find_if(report.models, [&](const ModelStatus& one) {
-        return one.label.substr(0, row.label.size() - 1) == label;
-      });
-      if (model == report.models.end()) model = report.models.insert(model, {label});
-      model->has_ended = row.has_ended != 0;
-      std::size_t index = 0;
-      for_each_number([&]<class Type>(Type Stats::* field, auto...) {
-        const double number = row.numbers.at(index++);
-        model->stats.*field = number >= 0 && number < 0x1p63 ? static_cast<Type>(number) : 0;
-      });
-    }
-    for (ModelStatus& model : report.models) model.process = report.pid;
-    return report;
-  };
-
+// A slot's file is its holder's only if no later one has been made for it.
+std::vector<Reports::File> Reports::files() {
   const std::lock_guard guard(mutex_);
   join();
-  // A slot's file is its holder's only if no later one has been made for it.
   std::map<std::size_t, std::map<long long, std::pair<int, fs::path>>> by_slot;
   std::error_code ignored;
   for (const fs::path& path : fs::directory_iterator(folder_->path(), ignored)) {
@@ -199,29 +203,31 @@ Reports::Found Reports::collect(const std::string& exec_folder) {
     if (std::sscanf(path.filename().c_str(), "report-%zu-%d-%lld", &slot, &pid, &made_at) == 3)
       by_slot[slot][made_at] = {pid, path};
   }
-  Found found;
-  for (const auto& [slot, files] : by_slot) {
-    for (const auto& [made_at, file] : files) {
+  std::vector<File> all;
+  for (const auto& [slot, of_slot] : by_slot) {
+    const int holder = slot == slot_ ? -1 : folder_->holder_of(slot).value_or(-1);
+    for (const auto& [made_at, file] : of_slot) {
       const auto& [pid, path] = file;
-      const int holder = slot == slot_ ? -1 : folder_->holder_of(slot).value_or(-1);
-      const bool is_live =
-          path == path_ || (made_at == files.rbegin()->first && (holder == pid || holder == 0));
-      std::optional<Report> report;
-      for (int reads = 0; reads < (is_live ? max_reads : 1) && !report; ++reads) try {
-          report = read(path);
-        } catch (const std::exception&) {
-          std::this_thread::sleep_for(is_live ? time_between_reads : time_between_reads * 0);
-        }
-      if (is_live) {
-        report ? found.live.push_back(*report) : found.damaged.push_back(path);
-        continue;
-      }
-      const bool is_asked_for =
-          report && !exec_folder.empty() && report->exec_folder == exec_folder;
-      if (is_asked_for) found.ended.push_back(*report);
-      if (is_asked_for || !report || !fs::exists(report->exec_folder, ignored))
-        fs::remove(path, ignored);
+      const bool is_holders = made_at == of_slot.rbegin()->first && (holder == pid || holder == 0);
+      all.push_back({path, path == path_ || is_holders});
     }
+  }
+  return all;
+}
+
+Reports::Found Reports::collect(const std::string& exec_folder) {
+  Found found;
+  std::error_code ignored;
+  for (const auto& [path, is_live] : files()) {
+    const std::optional<Report> report = read_report(path, is_live ? max_reads : 1);
+    if (is_live) {
+      report ? found.live.push_back(*report) : found.damaged.push_back(path);
+      continue;
+    }
+    const bool is_asked_for = report && !exec_folder.empty() && report->exec_folder == exec_folder;
+    if (is_asked_for) found.ended.push_back(*report);
+    if (is_asked_for || !report || !fs::exists(report->exec_folder, ignored))
+      fs::remove(path, ignored);
   }
   return found;
 }

@@ -67,12 +67,19 @@ class Reports {
     Stats before;  // What to add to its counters. They wrap, so this may take something away.
   };
 
+  struct File {
+    std::filesystem::path path;
+    bool is_live = false;
+  };
+
   void join();
+  std::vector<File> files();
   bool write_row(const std::string& label, const Stats& stats, bool has_ended);
   void start_again_in_child();
 
   System& system_;
-  // The mutex guards these. Files are written under it, which only reporting waits for.
+  // The mutex guards these. fork(), a model's end and a run that posts all wait for it, so no
+  // report is read under it.
   std::unique_ptr<ServiceFolder> folder_;
   std::optional<std::size_t> slot_;
   std::filesystem::path path_;

@@ -43,7 +43,9 @@ class Service {
 
   /// Throws Error if the folder cannot be made.
   Service(const std::string& identity, std::vector<std::filesystem::path> places)
-      : folder_("", identity, std::move(places), sizeof(WorkerRecord)) {}
+      : folder_("", identity, std::move(places), sizeof(WorkerRecord)) {
+    folder_.remove_abandoned();
+  }
 
   const std::filesystem::path& folder() const { return folder_.path(); }
 

@@ -56,23 +56,6 @@ std::pair<std::uint64_t, std::uint64_t> inode_of(int file) {
   return {status.st_dev, status.st_ino};
 }
 
-// Those of services whose processes were all killed.
-void remove_abandoned(const fs::path& own, const std::string& prefix) {
-  std::error_code ignored;
-  for (fs::directory_iterator entry(own.parent_path(), ignored), end; entry != end;
-       entry.increment(ignored)) {
-    const fs::path& folder = *entry;
-    if (folder == own || !folder.filename().string().starts_with(prefix) ||
-        !is_private_folder(folder) || !fs::exists(folder / records_name, ignored)) {
-      continue;
-    }
-    const int file = open_records(folder);
-    if (file < 0) continue;
-    if (try_lock(file, lock_on(0, F_WRLCK, 0))) fs::remove_all(folder, ignored);
-    close(file);
-  }
-}
-
 }  // namespace
 
 ServiceFolder::ServiceFolder(const std::string& kind, std::string identity,
@@ -83,7 +66,23 @@ ServiceFolder::ServiceFolder(const std::string& kind, std::string identity,
       slot_bytes_(slot_bytes) {
   open();
   leave();  // What an earlier service of this name left behind must not pass for this one's.
-  remove_abandoned(path_, folder_prefix(kind_));
+}
+
+void ServiceFolder::remove_abandoned() const {
+  const std::string prefix = folder_prefix(kind_);
+  std::error_code ignored;
+  for (fs::directory_iterator entry(path_.parent_path(), ignored), end; entry != end;
+       entry.increment(ignored)) {
+    const fs::path& folder = *entry;
+    if (folder == path_ || !folder.filename().string().starts_with(prefix) ||
+        !is_private_folder(folder) || !fs::exists(folder / records_name, ignored)) {
+      continue;
+    }
+    const int file = open_records(folder);
+    if (file < 0) continue;
+    if (try_lock(file, lock_on(0, F_WRLCK, 0))) fs::remove_all(folder, ignored);
+    close(file);
+  }
 }
 
 // Returns 0, or the cause. The blocks are reserved now, so that no later write finds the disk full.

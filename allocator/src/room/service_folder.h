@@ -35,6 +35,8 @@ class ServiceFolder {
   bool is_current() const;
   /// Removes the folder if no other process is in it.
   void leave() noexcept;
+  /// Removes the other folders of its kind whose processes were all killed. It lists the place.
+  void remove_abandoned() const;
 
   /// Returns how many slots it has read. Any of them may be damaged.
   std::size_t read(std::span<std::byte> slots) const;
