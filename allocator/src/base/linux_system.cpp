@@ -291,6 +291,8 @@ class LinuxSystem final : public System {
 
   void set_read_ahead(std::byte* at, std::uint64_t size, bool is_on) override {
     madvise(at, size, is_on ? MADV_NORMAL : MADV_RANDOM);
+    // For good: an operator that sweeps many rows at once would fetch megabytes for each of them.
+    if (!is_on) prefer_small_pages(at, size);
   }
 
   void prefer_small_pages(std::byte* at, std::uint64_t size) override {

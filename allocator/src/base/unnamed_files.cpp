@@ -50,6 +50,8 @@ std::byte* map(const std::filesystem::path& folder, std::uint64_t size) {
       cause == 0 ? mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0) : MAP_FAILED;
   cause = cause != 0 ? cause : errno;
   close(file);
+  // With small pages, the kernel's work on each takes longer than the disk does.
+  if (pages != MAP_FAILED) madvise(pages, size, MADV_HUGEPAGE);
   errno = cause;
   return pages != MAP_FAILED ? static_cast<std::byte*>(pages) : nullptr;
 }
