@@ -67,10 +67,15 @@ class FormSearch {
   FormSearch(Sightings sightings, bool with_strides) : sightings_(sightings) {
     for (const Sighting& sighting : sightings) sizes_.push_back(sighting.size);
     for (std::uint32_t variable = 0; variable < sightings[0].point->size(); ++variable) {
-      std::vector<Factor>& factors = factors_.emplace_back();
+      std::vector<Factor> factors;
       add_powers({variable}, factors);
       if (with_strides) add_strides(variable, factors);
-      std::ranges::stable_sort(factors, {}, cost_of);
+      std::vector<Candidate>& candidates = candidates_.emplace_back();
+      for (const Factor& factor : factors) {
+        const double first = value_of({factor}, *sightings[0].point);
+        candidates.push_back({factor, cost_of(factor), static_cast<std::uint64_t>(first)});
+      }
+      std::ranges::stable_sort(candidates, {}, &Candidate::cost);
     }
   }
 
@@ -80,6 +85,12 @@ class FormSearch {
   }
 
  private:
+  struct Candidate {
+    Factor factor;
+    double cost;
+    std::uint64_t first_value;  // At the first sighting, which is enough to rule most out.
+  };
+
   void add_powers(Factor factor, std::vector<Factor>& factors) const {
     const auto base_at = [&](const Sighting& sighting) { return factor.base_at(*sighting.point); };
     const std::int64_t first = base_at(sightings_[0]);
@@ -119,13 +130,14 @@ class FormSearch {
       best_cost_ = cost;
       return;
     }
-    if (variable == factors_.size()) return;
-    for (const Factor& factor : factors_[variable]) {
-      if (cost + cost_of(factor) >= best_cost_ || ++divisions_ > max_divisions) break;
+    if (variable == candidates_.size()) return;
+    for (const auto& [factor, its_cost, first_value] : candidates_[variable]) {
+      if (cost + its_cost >= best_cost_ || ++divisions_ > max_divisions) break;
+      if (rest[0] % first_value != 0) continue;
       Sizes divided = rest;
       if (!divide(factor, sightings_, divided)) continue;
       chosen_.push_back(factor);
-      extend(variable + 1, divided, cost + cost_of(factor));
+      extend(variable + 1, divided, cost + its_cost);
       chosen_.pop_back();
     }
     extend(variable + 1, rest, cost);
@@ -133,7 +145,7 @@ class FormSearch {
 
   const Sightings sightings_;
   Sizes sizes_;
-  std::vector<std::vector<Factor>> factors_;  // By variable: those that divide every size.
+  std::vector<std::vector<Candidate>> candidates_;  // By variable: those that divide every size.
   Form chosen_;
   std::optional<Form> best_;
   double best_cost_ = HUGE_VAL;
