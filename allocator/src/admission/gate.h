@@ -117,6 +117,11 @@ class Gate {
   friend class Grant;
   friend class WorkingThread;
 
+  // How often its thread looks: while it measures a heap, while all is quiet, and with no limit.
+  static constexpr Seconds close_interval{0.002};
+  static constexpr Seconds idle_interval{0.1};
+  static constexpr Seconds longest_sleep{3600};
+
   void apply_limits();
   void start_again_in_child();
   Lock ready_lock();
@@ -129,6 +134,8 @@ class Gate {
   void wake(Waiter& waiter, Wait::Answer answer);
   void decide(bool is_final = false) noexcept;
   void decide_with_lease(bool is_final = false) noexcept;
+  void follow_decision(bool is_unanswered) noexcept;
+  void decide_for_waits() noexcept;
   Refusal refusal_of(const Waiter& waiter);
 
   Seconds max_wait_of(const Waiter& waiter) const;

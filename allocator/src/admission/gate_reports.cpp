@@ -22,7 +22,9 @@ bool Gate::can_serve() {
   ready_lock().unlock();
   watch();
   Lock lock(mutex_);
-  if (exhaustion_.has_lasted) room_.measure(lock), look_for_exhaustion(Seconds::max());
+  if (!exhaustion_.has_lasted) return true;
+  room_.measure(lock);
+  look_for_exhaustion(Seconds::max());
   return !exhaustion_.has_lasted;
 }
 

@@ -76,10 +76,14 @@ void* Gate::take_while_loading(std::uint64_t size) {
   const std::uint64_t limit = room_.limit_while_loading();
   const std::uint64_t wanted = size + (room_.spilling ? limit / malloc_share : 0);
   const Room::Unused unused = room_.unused_while_loading(lock, wanted);
-  if (wanted <= (room_.spilling ? unused.of_limit : unused.at_most))
-    return unchecked_bytes_.store(0, std::memory_order_relaxed), nullptr;
-  // Other workers must hear of what it frees.
-  if (room_.spilling) lock.unlock(), thread_->start(), lock.lock();
+  if (wanted <= (room_.spilling ? unused.of_limit : unused.at_most)) {
+    unchecked_bytes_.store(0, std::memory_order_relaxed);
+    return nullptr;
+  }
+  if (room_.spilling) {
+    const Unlocked unlocked(lock);
+    thread_->start();  // Other workers must hear of what it frees.
+  }
   int disk_error = 0;
   void* const block = room_.spill_tensor(lock, size, disk_error);
   if (block != nullptr || size <= unused.at_most) return block;

@@ -42,7 +42,7 @@ void Grant::keep(const void* key, bool is_pooled) noexcept {
     gate->room_.meter.unpooled_bytes.fetch_add(size_, std::memory_order_relaxed);
   if (!is_held && permit != nullptr)
     gate->queue_.count_held(*permit, -static_cast<std::int64_t>(size_));
-  if (gate->queue_.has_waits()) gate->decide(), gate->set_ceiling();
+  gate->decide_for_waits();
 }
 
 }  // namespace memplan::detail

@@ -123,14 +123,19 @@ void Queue::hold(Reservation& request, std::uint64_t size) {
 Wait* Queue::answer(Wait& wait, Answer answer, Seconds now) {
   Reservation& request = *wait.reservation;
   wait.answer = answer;
-  if (answer != Answer::granted) return withdraw(wait, now), &wait;
-  if (request.is_open()) return unlink(wait, now), hold(request, wait.size), &wait;
-  request.rank = &wait == &*line_.begin() ? first_since_ : next_rank(now);
-  unlink(wait, now);
-  request.level = request.demand.bytes;
-  request.moved_at = now;
-  open_.push_back(request);
-  count(request, +1, totals_);
+  if (answer != Answer::granted) {
+    withdraw(wait, now);
+  } else if (request.is_open()) {
+    unlink(wait, now);
+    hold(request, wait.size);
+  } else {
+    request.rank = &wait == &*line_.begin() ? first_since_ : next_rank(now);
+    unlink(wait, now);
+    request.level = request.demand.bytes;
+    request.moved_at = now;
+    open_.push_back(request);
+    count(request, +1, totals_);
+  }
   return &wait;
 }
 

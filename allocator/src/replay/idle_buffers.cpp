@@ -38,7 +38,10 @@ IdleBuffers::IdleBuffers(const Schedule& schedule, std::uint64_t memory_bytes)
 
 // A derived plan's size may be an upper bound.
 bool IdleBuffers::is_next(std::uint64_t size) {
-  if (next_ >= sizes_.size() || size > sizes_[next_]) return next_ = sizes_.size(), false;
+  if (next_ >= sizes_.size() || size > sizes_[next_]) {
+    next_ = sizes_.size();
+    return false;
+  }
   return is_idle_[next_++] && size >= min_idle_bytes;
 }
 

@@ -26,7 +26,8 @@ std::optional<std::string> text_of(const Setting& setting) {
 
 std::uint64_t positive_count(const std::string& name, const std::string& text) {
   const std::uint64_t count = parse_count(name, text);
-  if (count == 0) throw Error(name + " is 0, but must be at least 1. Leave it out for no limit");
+  if (count == 0)
+    throw Error(name + " is 0, but must be at least 1. Leave it out to switch it off");
   return count;
 }
 

@@ -119,8 +119,10 @@ void* Room::spill_tensor(Lock& lock, std::uint64_t size, int& cause) {
   if (!spilling || !lease_) return nullptr;
   const Limits limits = *spilling;
   // A worker that has died seems to hold its part until a check.
-  if (!lease_->service.has_slot() || others().spilled > 0)
-    next_check_ = {}, check_service(lock, false);
+  if (!lease_->service.has_slot() || others().spilled > 0) {
+    next_check_ = {};
+    check_service(lock, false);
+  }
   const auto count = [&](std::uint64_t change) {
     lease_->own.spilled = spill.bytes.fetch_add(change, std::memory_order_relaxed) + change;
     lease_->publish(needs(), system_.now());
@@ -129,7 +131,10 @@ void* Room::spill_tensor(Lock& lock, std::uint64_t size, int& cause) {
   };
   if (!spill.has_blocks()) spill.cache_budget.store(least_cache_bytes(), std::memory_order_relaxed);
   const std::uint64_t own = count(spill.file_bytes(size));
-  if (own + others().spilled > limits.spill_bytes) return count(-spill.file_bytes(size)), nullptr;
+  if (own + others().spilled > limits.spill_bytes) {
+    count(-spill.file_bytes(size));
+    return nullptr;
+  }
   lock.unlock();
   void* const block = spill.allocate(limits.spill_folder, size, cause);
   lock.lock();
@@ -149,7 +154,10 @@ Room::Unused Room::unused_while_loading(Lock& lock, std::uint64_t wanted) {
     const bool measures_rest = limits && (trims || system_.now() >= next_rest_while_loading_);
     std::int64_t rest = rest_while_loading_;
     lock.unlock();
-    if (trims) system_.trim_heap(), pool_.shrink_to(0);
+    if (trims) {
+      system_.trim_heap();
+      pool_.shrink_to(0);
+    }
     if (measures_rest) {
       const Container container = system_.container();
       const std::vector<MeasuredWorker> self = {{getpid()}};
@@ -251,9 +259,11 @@ void Room::look(Lock& lock, bool closely) {
     const Needs present = needs();
     const bool is_short =
         present.for_first > 0 || others().first || open_bytes() <= present.claimed;
-    is_short&& meter.is_worth_trimming(system_.now())
-        ? meter.trim(lock)
-        : meter.look(lock, closely ? close_sampling_share : sampling_share);
+    if (is_short && meter.is_worth_trimming(system_.now())) {
+      meter.trim(lock);
+    } else {
+      meter.look(lock, closely ? close_sampling_share : sampling_share);
+    }
   }
   check_service(lock, false);
   note_figures();

@@ -140,7 +140,10 @@ void* RunState::allocate(std::uint64_t size) {
       abandon_arena();
     }
     if (share_) grant_ = share_->take(size, is_idle ? Need::idle : Need::memory);
-    if (void* const block = grant_.take_spilled()) return note_unplanned(block, {size}), block;
+    if (void* const block = grant_.take_spilled()) {
+      note_unplanned(block, {size});
+      return block;
+    }
     return may_use_pool_ ? allocate_from_pool(size) : nullptr;
   } catch (const Interrupted&) {
     handover_.end(false);  // Python may raise the signal's exception in place of closing the run.

@@ -42,7 +42,10 @@ class CachedChunks {
     }
     if (growth_ < (reads_ahead() ? patience_ : bytes_judged)) return;
     // A sweep passes one head for each chunk. The first sample may still have been read ahead.
-    if (samples_++ > 1 && new_heads_ * chunk_bytes >= growth_ / 2) samples_ = 0, patience_ *= 2;
+    if (samples_++ > 1 && new_heads_ * chunk_bytes >= growth_ / 2) {
+      samples_ = 0;
+      patience_ *= 2;
+    }
     growth_ = new_heads_ = 0;
   }
 

@@ -42,7 +42,11 @@ Spill::Spill(System& system)
     : system_(system),
       thread_(
           std::in_place, system,
-          [this] { return evict(), has_blocks() ? look_interval : Seconds::max(); }, nullptr),
+          [this] {
+            evict();
+            return has_blocks() ? look_interval : Seconds::max();
+          },
+          nullptr),
       mutex_(this, [this] { take_copies_in_child(); }) {
   mutex_.before = [this] { copy_for_child(); };
   mutex_.in_parent = [this] {
@@ -81,7 +85,10 @@ void* Spill::allocate(const std::filesystem::path& folder, std::uint64_t size,
     cause = ENOMEM;
   }
   lock.unlock();
-  if (start == nullptr) return bytes.fetch_sub(size, relaxed), nullptr;
+  if (start == nullptr) {
+    bytes.fetch_sub(size, relaxed);
+    return nullptr;
+  }
   if (is_first) thread_->wake();
   return start + guard_bytes;
 }
@@ -175,8 +182,9 @@ void Spill::write_out_oldest(Lock& lock, std::uint64_t bytes_to_keep) {
       continue;
     const std::uint64_t left = (--found)->first + found->second.size - at;
     std::uint64_t size = chunk_bytes;
-    while (size < std::min(left, max_write_bytes) && next != all.end() && next->at == at + size)
-      size += chunk_bytes, ++next;
+    for (; size < std::min(left, max_write_bytes) && next != all.end() && next->at == at + size;
+         ++next)
+      size += chunk_bytes;
     int cause = 0;
     with_pinned(lock, found->second, [&] { cause = system_.write_out(at, std::min(size, left)); });
     write_error_ = std::max(write_error_, cause);

@@ -37,7 +37,9 @@ class Spill {
 
   /// Brings the cached pages within the budget. False if another thread is at it.
   bool evict() noexcept;
-  void park() { has_blocks() || thread_->park(); }
+  void park() {
+    if (!has_blocks()) thread_->park();
+  }
 
   // Relaxed: whatever passes a tensor on publishes it.
   std::atomic<std::uint64_t> bytes{0};

@@ -126,10 +126,13 @@ class Scopes {
   /// Joins it, or the calling thread's, or else makes a new one that has yet to enter.
   Hold hold() {
     for (const RequestHandle& open : {RequestHandle(latest_.lock()), RequestHandle::current()}) {
-      if (open.try_join()) return latest_ = open.state(), Hold(open, true);
+      if (!open.try_join()) continue;
+      latest_ = open.state();
+      return Hold(open, true);
     }
     const RequestHandle made = memory_ ? RequestHandle(*memory_, name_, sizes_) : RequestHandle();
-    return latest_ = made.state(), Hold(made, false);
+    latest_ = made.state();
+    return Hold(made, false);
   }
 
   /// An event loop's thread works for many requests in turn, so it is bound to none.
