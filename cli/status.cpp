@@ -9,6 +9,7 @@
 #include "memplan/error.h"
 #include "observe/health_json.h"
 #include "observe/process_findings.h"
+#include "observe/report.h"
 #include "report/page.h"
 #include "text_table.h"
 #include "units.h"

@@ -377,6 +377,30 @@ TEST(Fault, AFirstReportCostsNoMoreBesideManyOtherFiles) {
   EXPECT_LE(news_beside(200), few);
 }
 
+TEST(Fault, TheHeapRunsOutAtEachPointOfReporting) {
+  is_test_thread = true;
+  const MockFiles files;
+  files.write("other", "");
+  FakeSystem system;
+  system.places = {files.root};
+  const Finding finding{"leak", 7, "a cause that is long enough", "advice", {{"name", "value"}}};
+  const detail::Report report{.scene = {.requests = {{.name = "a name", .sizes = {3, 5}}}},
+                              .models = {{.label = "model", .findings = {finding}}}};
+  std::vector<detail::Report> read;
+  for (long allowed = 0; read.empty(); ++allowed) {
+    try {
+      detail::Reports reports(system);
+      news_left_here = allowed;
+      reports.post(report);
+      read = reports.collect().live;
+    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the next turn has more.
+    }
+    news_left_here = -1;
+  }
+  EXPECT_EQ(read[0].scene.requests.at(0).sizes, report.scene.requests[0].sizes);
+  EXPECT_EQ(read[0].models.at(0).findings.at(0).options, finding.options);
+}
+
 TEST(Fault, ARunPostsWhileReportsAreRead) {
   const MockFiles files;
   files.write("other", "");

@@ -140,7 +140,7 @@ def test_a_damaged_report_gives_a_message_and_only_its_user_can_read_one():
         for content in (
             b"",
             whole[:-9],
-            whole.replace(b'"models":[', b'"models":[7,'),
+            whole[:-20] + bytes([whole[-20] ^ 1]) + whole[-19:],
             b"\xff" * len(whole),
         ):
             with file.open("r+b") as damaged:

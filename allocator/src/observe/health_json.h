@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "observe/report.h"
+#include "memplan/explanation.h"
 
 namespace memplan {
 
@@ -17,16 +17,6 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Explanation, name, account, findings, kernel_
                                    requests)
 
 namespace detail {
-
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Histogram, first_end, counts, sum)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Distributions, wait_seconds, peak_bytes, refusals)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModelStatus, label, findings, distributions)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Scene, service, workers, share, limit_bytes, counted_bytes,
-                                   room_bytes, held_bytes, kept_bytes, spilled_bytes,
-                                   spill_peak_bytes, spill_limit, excess_bytes, stalled_seconds,
-                                   waiting, present, requests)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Report, pid, program, exec_folder, metrics_folder, posted_at,
-                                   anonymous_bytes, scene, findings, models)
 
 /// Names come from users, and need not be UTF-8.
 inline std::string text_of_json(const nlohmann::json& value) {

@@ -2,6 +2,7 @@
 
 #include "memplan/memory_limit_error.h"
 #include "observe/health_json.h"
+#include "observe/report.h"
 
 namespace memplan::detail {
 namespace {

@@ -3,23 +3,26 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <cmath>
+#include <cstring>
 #include <fstream>
 #include <set>
 #include <thread>
 #include <utility>
 
+#include "base/folders.h"
 #include "base/log.h"
 #include "memplan/error.h"
 #include "memplan/exec_report.h"
 #include "observe/findings.h"
-#include "observe/health_json.h"
+#include "observe/report_bytes.h"
 
 namespace memplan::detail {
 
 namespace {
 
 struct Row {
-  std::array<char, 184> label;  // Its start, in case the JSON does not have the model yet.
+  std::array<char, 184> label;  // Its start, in case the rest does not have the model yet.
   std::uint64_t has_ended;
   std::array<double, 40> numbers;
 };
@@ -49,7 +52,7 @@ std::optional<Report> read_report(const fs::path& path, int reads) try {
   std::vector<Row> rows(max_rows);
   std::ifstream file(path);
   file.read(reinterpret_cast<char*>(rows.data()), rows_bytes);
-  auto report = nlohmann::json::parse(file).get<Report>();
+  Report report = report_from(std::string(std::istreambuf_iterator(file), {}));
   for (Row& row : rows) {
     const std::string label(row.label.data(), strnlen(row.label.data(), row.label.size()));
     if (label.empty()) continue;
@@ -181,11 +184,11 @@ void Reports::note_end(const std::string& label, const Stats& stats) {
 }
 
 void Reports::post(const Report& report) {
-  const std::string text = text_of_json(report);
+  const std::string bytes = bytes_of(report);
   const std::lock_guard guard(mutex_);
   if (has_left_) return;
   join();
-  if (!write_at(path_, O_CREAT, rows_bytes, text))
+  if (!write_at(path_, O_CREAT, rows_bytes, bytes))
     throw Error(path_.string() + ": " + std::generic_category().message(errno));
   for (const ModelStatus& model : report.models) write_row(model.label, model.stats, false);
 }
@@ -195,8 +198,7 @@ std::vector<Reports::File> Reports::files() {
   const std::lock_guard guard(mutex_);
   join();
   std::map<std::size_t, std::map<long long, std::pair<int, fs::path>>> by_slot;
-  std::error_code ignored;
-  for (const fs::path& path : fs::directory_iterator(folder_->path(), ignored)) {
+  for (const fs::path& path : entries_of(folder_->path())) {
     std::size_t slot = 0;
     int pid = 0;
     long long made_at = 0;

@@ -37,7 +37,7 @@ std::string metrics_folder_of_process();
 
 /// The reports of one user's processes: a file for each, in a folder that they meet in as the
 /// workers of a service do. A file starts with a row of statistics for each model, which is cheap
-/// to write after each run. The rest of the report follows as JSON. It is never mapped or kept
+/// to write after each run. The rest of the report follows. It is never mapped or kept
 /// open, so nothing that happens to it can harm the process. Thread-safe.
 class Reports {
  public:

@@ -10,6 +10,7 @@
 #include <thread>
 #include <utility>
 
+#include "base/folders.h"
 #include "base/hash.h"
 #include "memplan/error.h"
 
@@ -56,6 +57,11 @@ std::pair<std::uint64_t, std::uint64_t> inode_of(int file) {
   return {status.st_dev, status.st_ino};
 }
 
+void remove_with_files(const fs::path& folder) {
+  for (const fs::path& file : entries_of(folder)) unlink(file.c_str());
+  rmdir(folder.c_str());
+}
+
 }  // namespace
 
 ServiceFolder::ServiceFolder(const std::string& kind, std::string identity,
@@ -71,25 +77,21 @@ ServiceFolder::ServiceFolder(const std::string& kind, std::string identity,
 void ServiceFolder::remove_abandoned() const {
   const std::string prefix = folder_prefix(kind_);
   std::error_code ignored;
-  for (fs::directory_iterator entry(path_.parent_path(), ignored), end; entry != end;
-       entry.increment(ignored)) {
-    const fs::path& folder = *entry;
+  for (const fs::path& folder : entries_of(path_.parent_path())) {
     if (folder == path_ || !folder.filename().string().starts_with(prefix) ||
         !is_private_folder(folder) || !fs::exists(folder / records_name, ignored)) {
       continue;
     }
     const int file = open_records(folder);
     if (file < 0) continue;
-    if (try_lock(file, lock_on(0, F_WRLCK, 0))) fs::remove_all(folder, ignored);
+    if (try_lock(file, lock_on(0, F_WRLCK, 0))) remove_with_files(folder);
     close(file);
   }
 }
 
 // Returns 0, or the cause. The blocks are reserved now, so that no later write finds the disk full.
 int ServiceFolder::open_in(const fs::path& place) {
-  std::uint64_t hash = 0;
-  for (const char byte : identity_) mix(hash, static_cast<unsigned char>(byte));
-  path_ = place / (folder_prefix(kind_) + std::to_string(hash));
+  path_ = place / (folder_prefix(kind_) + std::to_string(hash_of(identity_)));
   if (mkdir(path_.c_str(), 0700) != 0 && errno != EEXIST) return errno;
   if (fs::exists(path_) && !is_private_folder(path_)) return EACCES;
   const int low = open_records(path_);
@@ -153,8 +155,7 @@ std::size_t ServiceFolder::join() {
 
 void ServiceFolder::leave() noexcept try {
   if (!is_open()) return;
-  std::error_code ignored;
-  if (is_current() && try_lock(file_, lock_on(0, F_WRLCK, 0))) fs::remove_all(path_, ignored);
+  if (is_current() && try_lock(file_, lock_on(0, F_WRLCK, 0))) remove_with_files(path_);
   close(std::exchange(file_, -1));
 } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the next service removes it.
 }

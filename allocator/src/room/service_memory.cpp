@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "base/container.h"
+#include "base/folders.h"
 
 namespace memplan::detail {
 namespace {
@@ -58,13 +59,11 @@ ProcessMemory read_rollup(const fs::path& folder) {
 using SharedFiles = std::map<std::pair<dev_t, ino_t>, std::int64_t>;
 
 void add_shared_files(const fs::path& folder, SharedFiles& files) {
-  std::error_code ignored;
-  for (fs::directory_iterator entry(folder / "fd", ignored), end; entry != end;
-       entry.increment(ignored)) {
+  for (const fs::path& entry : entries_of(folder / "fd")) {
     struct stat file{};
     struct statfs place{};
-    if (stat(entry->path().c_str(), &file) == 0 && S_ISREG(file.st_mode) &&
-        statfs(entry->path().c_str(), &place) == 0 && place.f_type == TMPFS_MAGIC) {
+    if (stat(entry.c_str(), &file) == 0 && S_ISREG(file.st_mode) &&
+        statfs(entry.c_str(), &place) == 0 && place.f_type == TMPFS_MAGIC) {
       files[{file.st_dev, file.st_ino}] = file.st_blocks * S_BLKSIZE;
     }
   }
@@ -74,13 +73,10 @@ void add_shared_files(const fs::path& folder, SharedFiles& files) {
 std::set<int> processes_of(const ServiceScope& scope, std::span<const MeasuredWorker> workers) {
   std::set<int> processes;
   std::multimap<int, int> children;
-  std::error_code ignored;
-  for (fs::directory_iterator entry(scope.root / "proc", ignored), end; entry != end;
-       entry.increment(ignored)) {
-    const int process =
-        static_cast<int>(std::strtol(entry->path().filename().c_str(), nullptr, 10));
+  for (const fs::path& entry : entries_of(scope.root / "proc")) {
+    const int process = static_cast<int>(std::strtol(entry.filename().c_str(), nullptr, 10));
     std::string line;
-    if (process <= 0 || !std::getline(std::ifstream(entry->path() / "stat"), line, '\0')) continue;
+    if (process <= 0 || !std::getline(std::ifstream(entry / "stat"), line, '\0')) continue;
     char state = 0;
     int parent = 0;
     int group = 0;

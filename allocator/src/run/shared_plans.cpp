@@ -12,11 +12,8 @@ constexpr std::uint64_t growth_share_to_write = 4;
 
 }  // namespace
 
-SharedPlans::SharedPlans(const std::string& label) {
-  std::uint64_t hash = 0;
-  for (const char byte : label) mix(hash, static_cast<unsigned char>(byte));
-  name_ = "plans-" + std::to_string(hash) + ".json";
-}
+SharedPlans::SharedPlans(const std::string& label)
+    : name_("plans-" + std::to_string(hash_of(label)) + ".json") {}
 
 std::optional<PlanFile> SharedPlans::read_if_new(const std::filesystem::path& folder) try {
   std::error_code missing;
