@@ -28,8 +28,8 @@ double seconds_in(const timeval& time) {
 }
 
 // Samples memory until the program and all its processes have ended. Returns its wait status.
-int watch(pid_t program, const sigset_t& child_signal, ProcessRecord& record) {
-  const auto start = Clock::now();
+int watch(pid_t program, Clock::time_point start, const sigset_t& child_signal,
+          ProcessRecord& record) {
   const auto elapsed = [&] { return std::chrono::duration<double>(Clock::now() - start).count(); };
   Turn& turn = record.turns.emplace_back();
   int program_status = 0;
@@ -110,6 +110,7 @@ class ProgramComparison final : public Comparison {
     sigemptyset(&child_signal);
     sigaddset(&child_signal, SIGCHLD);
     sigprocmask(SIG_BLOCK, &child_signal, &before);
+    const auto start = Clock::now();  // The program may run before this process does again.
     const pid_t program =
         start_process(command_, session ? session->added_to(variables) : variables, [&] {
           sigprocmask(SIG_SETMASK, &before, nullptr);
@@ -118,7 +119,7 @@ class ProgramComparison final : public Comparison {
           dup2(errors.descriptor(), STDERR_FILENO);
         });
     ProcessRecord record;
-    const int status = watch(program, child_signal, record);
+    const int status = watch(program, start, child_signal, record);
     sigprocmask(SIG_SETMASK, &before, nullptr);
     if (status != 0) {
       const std::string text = errors.text();

@@ -388,14 +388,16 @@ TEST(Fault, TheHeapRunsOutAtEachPointOfReporting) {
                               .models = {{.label = "model", .findings = {finding}}}};
   std::vector<detail::Report> read;
   for (long allowed = 0; read.empty(); ++allowed) {
+    detail::Reports reports(system);
     try {
-      detail::Reports reports(system);
       news_left_here = allowed;
       reports.post(report);
       read = reports.collect().live;
     } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the next turn has more.
     }
     news_left_here = -1;
+    ASSERT_EQ(0, in_child([&] { return detail::Reports(system).collect().damaged.empty(); }))
+        << "another process can join after " << allowed;
   }
   EXPECT_EQ(read[0].scene.requests.at(0).sizes, report.scene.requests[0].sizes);
   EXPECT_EQ(read[0].models.at(0).findings.at(0).options, finding.options);

@@ -2,6 +2,7 @@
 
 #include "memplan/files.h"
 #include "sizing/common_items.h"
+#include "sizing/form.h"
 #include "support/shapes.h"
 
 namespace memplan::test {
@@ -219,6 +220,14 @@ TEST(CommonItems, AreALongestCommonSubsequence) {
                              places[k - 1].second < places[k].second));
     }
   }
+}
+
+// A plan file may hold one, and every factor divides it.
+TEST(Forms, ASizeOfZeroIsSearchedLikeAnyOther) {
+  const detail::Point huge = {1 << 16};
+  const detail::Point small = {2};
+  const std::vector<detail::Sighting> sightings = {{&huge, 0}, {&small, 16}};
+  EXPECT_FALSE(detail::find_exact_form(sightings));
 }
 
 }  // namespace

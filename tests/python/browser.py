@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import time
 
 import pytest
 
@@ -42,6 +43,13 @@ class Browser:
         """Once what was sent has been drawn."""
         script = "requestAnimationFrame(() => requestAnimationFrame(() => arguments[0]({})))"
         return self.driver.execute_async_script(script.format(expression))
+
+    def comes_true(self, expression):
+        """Scrolling reaches the page some time after the input was taken."""
+        deadline = time.monotonic() + 30
+        while not (is_true := self.value(expression)) and time.monotonic() < deadline:
+            pass
+        return is_true
 
     def text(self, selector="main"):
         return self.value(f"document.querySelector('{selector}').innerText")

@@ -203,12 +203,14 @@ def test_size_tells_imports_from_weights_and_sizes_a_container(tmp_path):
 
 def test_a_whole_program_counts_all_its_processes(tmp_path):
     text = """
-import os, time, torch
+import multiprocessing, os, time, torch
 model = torch.nn.Sequential(torch.nn.ReLU(), torch.nn.ReLU())
+both_are_full = multiprocessing.Barrier(2)
 for _ in range(2):
     if os.fork() == 0:
         held = b"x" * 300_000_000
-        time.sleep(0.6)
+        both_are_full.wait()
+        time.sleep(1)
         os._exit(0)
 print([model(torch.ones(99)).sum().item() for _ in range(9)], os.wait()[1], os.wait()[1])
 """

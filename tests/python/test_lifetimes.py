@@ -191,6 +191,7 @@ def test_a_handler_whose_heap_does_not_follow_its_sizes_is_never_refused_untried
         def work(megabytes):
             image = bytearray(b"1") * (megabytes * MB)
             time.sleep(0.03)
+            memplan.can_serve()  # It looks at the heap, even if memplan's thread has had no core.
         for size in 10, 20, 30, 40, 5000:
             with memory.request(size):
                 work(8)

@@ -241,7 +241,7 @@ def test_touch_pinches_pans_reads_and_still_scrolls(browser, steps):
     assert browser.view()["time"][0] > start
     scrolled = browser.value("scrollY")
     browser.touch(*([(x, y - shift)] for shift in (0, 40, 80, 120)))
-    assert browser.value("scrollY") > scrolled
+    assert browser.comes_true(f"scrollY > {scrolled}")
 
 
 def test_the_wheel_scrolls_and_with_control_zooms_in_proportion(browser, steps):
@@ -258,10 +258,8 @@ def test_the_wheel_scrolls_and_with_control_zooms_in_proportion(browser, steps):
     assert browser.view()["time"][0] > start
     scrolled = browser.value("scrollY")
     browser.mouse("Wheel", x, y, deltaX=0, deltaY=100)
-    assert (length_of(browser), browser.value("scrollY") > scrolled) == (
-        pytest.approx(length),
-        True,
-    )
+    assert browser.comes_true(f"scrollY > {scrolled}")
+    assert length_of(browser) == pytest.approx(length)
 
 
 def test_it_reads_on_a_phone_and_in_the_dark(browser, comparison):

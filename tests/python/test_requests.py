@@ -99,7 +99,7 @@ def test_a_request_follows_its_work_and_can_be_handed_on():
             assert on_a_thread(joined) == "served"
             context = contextvars.copy_context()
             assert on_a_thread(lambda: context.run(large)) == "served"
-            pool.submit(large).result()
+            pool.submit(lambda: len(large())).result()
             assert scripted.forked(150 * MB) == 1
 
         request = memory.request(150).open()
@@ -118,8 +118,10 @@ def test_coroutines_wait_without_blocking_the_loop_and_can_be_cancelled():
             async with memory.request(150):
                 order.append(name)
                 held = await asyncio.to_thread(tensor, 150)
-                await asyncio.sleep(seconds)
-                del held
+                try:
+                    await asyncio.sleep(seconds)
+                finally:
+                    del held  # A cancelled task's traceback would keep it.
 
         @memory.request()
         async def pieces(count):
@@ -138,7 +140,7 @@ def test_coroutines_wait_without_blocking_the_loop_and_can_be_cancelled():
             assert [part async for part in pieces(2)] == [MB, MB + 1]
 
         asyncio.run(main())
-        assert order == ["warm", "first", 1, 3, 5], order
+        assert order == ["warm", "first", 1, 3, 5] and memory.stats().refusals == 0, order
         assert inspect.isasyncgenfunction(pieces) and memory.stats().queue_length == 0
         assert under_the_limit()
     """)
@@ -170,7 +172,7 @@ def test_scratch_space_that_a_kernel_takes_from_malloc_is_reserved():
     grows("""
         class Largest(torch.nn.Module):
             def forward(self, row):
-                return row.topk(5).values
+                return row.topk(90_000).values  # Slow enough for a busy machine to see.
         row = torch.rand(1, 6_000_000)
         model = memplan.enable(Largest(), memory_limit=limit)
         with ThreadPoolExecutor(4) as clients:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import re
 import signal
 import subprocess
@@ -79,6 +80,7 @@ def service(text, *command):
             yield one
         finally:
             one.send_signal(signal.SIGTERM)
+            one.send_signal(signal.SIGCONT)
             one.log = one.communicate()[1]
 
 
@@ -125,8 +127,9 @@ def test_a_stall_and_memory_past_the_limit_each_log_one_line(limit):
         assert "held?[2J?(1)" in printed
         time.sleep(0.6)
     lines = [line for line in running.log.splitlines() if "[warning]" in line]
-    assert sum("nothing has moved" in line for line in lines) == 1, running.log
-    assert sum("passed memory_limit" in line for line in lines) == 1
+    [passed] = [index for index, line in enumerate(lines) if "passed memory_limit" in line]
+    # Swelling is a movement, so another stall may follow it.
+    assert sum("nothing has moved" in line for line in lines[:passed]) == 1, running.log
 
 
 def test_a_damaged_report_gives_a_message_and_only_its_user_can_read_one():
@@ -134,6 +137,7 @@ def test_a_damaged_report_gives_a_message_and_only_its_user_can_read_one():
     with service(text) as running:
         status_of(running.worker, lambda _: True)
         running.send_signal(signal.SIGSTOP)
+        os.waitpid(running.pid, os.WUNTRACED)
         [file] = Path("/dev/shm").glob(f"memplan-reports-*/report-*-{running.worker}-*")
         assert file.stat().st_mode & 0o77 == file.parent.stat().st_mode & 0o77 == 0
         whole = file.read_bytes()
@@ -147,9 +151,17 @@ def test_a_damaged_report_gives_a_message_and_only_its_user_can_read_one():
                 damaged.write(content)
                 damaged.truncate()
             assert "is damaged" in cli("status", status=(0, 1)).stderr
+        file.write_bytes(whole + b"the end of a longer report")
+        status_of(running.worker, lambda _: True)
         file.write_bytes(b"")
         running.send_signal(signal.SIGCONT)
         status_of(running.worker, lambda _: True)
+
+
+def child_named(name, parent):
+    children = Path(f"/proc/{parent}/task/{parent}/children").read_text().split()
+    named = (one for one in children if Path(f"/proc/{one}/comm").read_text().strip() == name)
+    return int(next(named, 0))
 
 
 def test_a_cpp_program_is_seen(model):
@@ -159,10 +171,13 @@ def test_a_cpp_program_is_seen(model):
     ) as one:
         try:
             deadline = time.monotonic() + 60
-            while "unaware_linked" not in cli("status", status=(0, 1)).stdout:
+            while not (worker := child_named("unaware_linked", one.pid)):
                 assert time.monotonic() < deadline
                 time.sleep(0.1)
-            assert "memplan_runs_total{" in cli("status", "--prometheus").stdout
+            status_of(worker, lambda _: True)
+            assert f"{worker} unaware_linked" in cli("status").stdout
+            metrics = cli("status", "--prometheus").stdout
+            assert re.search(rf'memplan_runs_total{{.*pid="{worker}"', metrics)
         finally:
             one.terminate()
 

@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 
+#include <cerrno>
 #include <filesystem>
 #include <memory>
 #include <string_view>
@@ -14,6 +15,7 @@ namespace memplan::detail {
 inline std::vector<std::filesystem::path> entries_of(const std::filesystem::path& folder) {
   std::vector<std::filesystem::path> entries;
   const std::unique_ptr<DIR, int (*)(DIR*)> listing(opendir(folder.c_str()), closedir);
+  if (!listing && errno == ENOMEM) throw std::bad_alloc();
   while (const dirent* const entry = listing ? readdir(listing.get()) : nullptr) {
     const std::string_view name = entry->d_name;
     if (name != "." && name != "..") entries.push_back(folder / name);

@@ -31,9 +31,10 @@ std::string ModelRegistry::reserve(const std::string& name) {
 }
 
 void ModelRegistry::add(const std::string& label, const std::shared_ptr<Entry>& entry) {
-  start();
-  const std::lock_guard guard(mutex_);
+  Lock lock(mutex_);
   entries_.at(label) = {entry.get(), entry};
+  lock.unlock();
+  start();  // Only now, so that the first report has the model.
 }
 
 void ModelRegistry::let_go_of(const Entry& model) noexcept {

@@ -13,7 +13,13 @@ namespace {
 // It changes with the layout, so that other versions' reports count as damaged.
 constexpr std::uint64_t layout_version = 1;
 
-// A field that is added to the type and not here fails to compile.
+// The end of a longer report may still follow the content, until its writer has cut the file.
+struct Header {
+  std::uint64_t content_bytes;
+  std::uint64_t checksum;
+};
+
+// A field that is added to one of these types and not here fails to compile.
 #define MEMPLAN_FIELDS(Type, ...)                       \
   template <class T>                                    \
     requires std::same_as<std::remove_const_t<T>, Type> \
@@ -78,13 +84,14 @@ T read(std::string_view& in) {
 std::string bytes_of(const Report& report) {
   std::string content;
   write(report, content);
-  std::string checksum;
-  write(hash_of(content, layout_version), checksum);
-  return checksum + content;
+  std::string header;
+  write(Header{content.size(), hash_of(content, layout_version)}, header);
+  return header + content;
 }
 
 Report report_from(std::string_view bytes) {
-  const auto checksum = read<std::uint64_t>(bytes);
+  const auto [size, checksum] = read<Header>(bytes);
+  bytes = bytes.substr(0, size);
   if (checksum != hash_of(bytes, layout_version)) throw Error("the report is damaged");
   return read<Report>(bytes);
 }

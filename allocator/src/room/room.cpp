@@ -231,11 +231,14 @@ void Room::check_service(Lock& lock, bool must_measure) {
   const Limits limits = *share_;
   const std::vector<MeasuredWorker> workers = lease->workers(now);
   const std::uint64_t members = lease->others().members;
+  const std::uint64_t limit = lease->limit.value_or(boundless_bytes);
   lock.unlock();
   const Seconds cpu_time = system_.cpu_time_of(system_.thread_id());
   const Container container = system_.container();
-  const Rest rest =
-      measure_rest({container.root, limits.cgroup_in(container), limits.process_group}, workers);
+  const ServiceScope scope{container.root, limits.cgroup_in(container), limits.process_group};
+  Rest rest = measure_rest(scope, workers);
+  // Processes are read one after another, so pages that moved meanwhile may have counted twice.
+  if (rest.total_bytes > limit && !scope.cgroup) rest = measure_rest(scope, workers);
   const std::uint64_t size = system_.memory_bytes();
   pool_.set_memory_bytes(size);
   const Seconds cost = system_.cpu_time_of(system_.thread_id()) - cpu_time;
@@ -245,7 +248,7 @@ void Room::check_service(Lock& lock, bool must_measure) {
   dirty_ = rest.dirty_bytes;
   service_bytes_ = rest.total_bytes;
   service_peak_ = std::max(service_peak_, service_bytes_);
-  note_count(service_bytes_ - dirty_, lease->limit.value_or(boundless_bytes));
+  note_count(service_bytes_ - dirty_, limit);
   lease->note_rest(rest.bytes, members);
   // The container's limit may be changed while it runs.
   if (!share_ || lease->limit == share_->share_of(size)) return;

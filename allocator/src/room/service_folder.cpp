@@ -57,9 +57,11 @@ std::pair<std::uint64_t, std::uint64_t> inode_of(int file) {
   return {status.st_dev, status.st_ino};
 }
 
-void remove_with_files(const fs::path& folder) {
+// It must not throw, as its caller holds the lock on every slot.
+void remove_with_files(const fs::path& folder) noexcept try {
   for (const fs::path& file : entries_of(folder)) unlink(file.c_str());
   rmdir(folder.c_str());
+} catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the next service removes it.
 }
 
 }  // namespace
@@ -92,6 +94,7 @@ void ServiceFolder::remove_abandoned() const {
 // Returns 0, or the cause. The blocks are reserved now, so that no later write finds the disk full.
 int ServiceFolder::open_in(const fs::path& place) {
   path_ = place / (folder_prefix(kind_) + std::to_string(hash_of(identity_)));
+  records_ = path_ / records_name;
   if (mkdir(path_.c_str(), 0700) != 0 && errno != EEXIST) return errno;
   if (fs::exists(path_) && !is_private_folder(path_)) return EACCES;
   const int low = open_records(path_);
@@ -137,8 +140,7 @@ bool ServiceFolder::is_open() const {
 
 bool ServiceFolder::is_current() const {
   struct stat status{};
-  return is_open() && stat((path_ / records_name).c_str(), &status) == 0 &&
-         status.st_uid == geteuid() &&
+  return is_open() && stat(records_.c_str(), &status) == 0 && status.st_uid == geteuid() &&
          std::pair<std::uint64_t, std::uint64_t>(status.st_dev, status.st_ino) == inode_;
 }
 
@@ -153,11 +155,10 @@ std::size_t ServiceFolder::join() {
   throw Error("a service has at most " + std::to_string(max_slots) + " workers. End some");
 }
 
-void ServiceFolder::leave() noexcept try {
+void ServiceFolder::leave() noexcept {
   if (!is_open()) return;
   if (is_current() && try_lock(file_, lock_on(0, F_WRLCK, 0))) remove_with_files(path_);
   close(std::exchange(file_, -1));
-} catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the next service removes it.
 }
 
 std::size_t ServiceFolder::read(std::span<std::byte> slots) const {

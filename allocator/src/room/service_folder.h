@@ -54,6 +54,7 @@ class ServiceFolder {
   const std::vector<std::filesystem::path> places_;
   const std::size_t slot_bytes_;
   std::filesystem::path path_;
+  std::filesystem::path records_;  // Kept, so that leaving needs no heap.
   int file_ = -1;
   std::pair<std::uint64_t, std::uint64_t> inode_;  // With its device.
 };

@@ -72,7 +72,8 @@ class FormSearch {
       if (with_strides) add_strides(variable, factors);
       std::vector<Candidate>& candidates = candidates_.emplace_back();
       for (const Factor& factor : factors) {
-        const double first = value_of({factor}, *sightings[0].point);
+        // Each divides the first size, and so is no larger unless that is 0.
+        const double first = sizes_[0] > 0 ? value_of({factor}, *sightings[0].point) : 1;
         candidates.push_back({factor, cost_of(factor), static_cast<std::uint64_t>(first)});
       }
       std::ranges::stable_sort(candidates, {}, &Candidate::cost);
