@@ -160,14 +160,16 @@ TEST_F(Limit, OfRunsThatAllWaitForEachOthersMemoryOnlyOneIsRefused) {
   const auto inner = warm_model();
   std::latch all_open(3);
   const auto nest = [&](std::int64_t megabytes) {
-    const OpenRun outer(*model, megabytes);
+    OpenRun outer(*model, megabytes);
+    outer.go_to(2);  // A run that starts among waiting ones may have no arena.
     all_open.arrive_and_wait();
     OpenRun(*inner, 70).finish();
   };
   auto largest = std::async(std::launch::async, nest, 60);
   std::array others = {std::async(std::launch::async, nest, 20),
                        std::async(std::launch::async, nest, 20)};
-  while (model->stats().refusals == 0) watch_for(0.25);
+  while (largest.wait_for(std::chrono::milliseconds(1)) != std::future_status::ready)
+    watch_for(0.25);
   EXPECT_EQ(refusal_of([&] { largest.get(); }).reason, Reason::busy);
   for (auto& other : others) other.get();
 }

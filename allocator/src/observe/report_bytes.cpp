@@ -1,6 +1,5 @@
 #include "observe/report_bytes.h"
 
-#include <cstring>
 #include <ranges>
 #include <tuple>
 
@@ -61,8 +60,7 @@ T read(std::string_view& in) {
   T value{};
   if constexpr (std::is_trivially_copyable_v<T>) {
     if (in.size() < sizeof value) throw Error("the report ends early");
-    std::memcpy(&value, in.data(), sizeof value);
-    in.remove_prefix(sizeof value);
+    in.remove_prefix(in.copy(reinterpret_cast<char*>(&value), sizeof value));
   } else if constexpr (std::ranges::range<T>) {
     for (auto left = read<std::size_t>(in); left > 0; --left) {
       if constexpr (requires { typename T::key_type; }) {
