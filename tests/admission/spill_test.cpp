@@ -85,7 +85,8 @@ TEST_F(Spilling, ItEndsAStandstill) {
   const auto inner = warm_model(options());
   std::latch all_open(2);
   const auto nest = [&] {
-    const OpenRun outer(*model, 65);
+    OpenRun outer(*model, 65);
+    outer.go_to(2);  // A run that starts among waiting ones may have no arena.
     all_open.arrive_and_wait();
     OpenRun(*inner, 70).finish();
   };
